@@ -1,0 +1,49 @@
+"""Array helpers with no meaning of their own."""
+
+import hashlib
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def pack(states: Array) -> Array:
+    """(n, L) booleans as (n, words) uint64 keys; trait j is bit j % 64 of word j // 64."""
+    n, n_traits = states.shape
+    packed = np.zeros((n, 8 * -(-n_traits // 64)), np.uint8)
+    packed[:, : -(-n_traits // 8)] = np.packbits(states, axis=1, bitorder="little")
+    return packed.view("<u8")
+
+
+def unpack(keys: Array, n_traits: int) -> Array:
+    """The inverse of `pack`."""
+    octets = np.ascontiguousarray(keys).view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=n_traits, bitorder="little").view(np.bool_)
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The index of one row of each distinct value, and for each row the number of its value."""
+    if rows.dtype == np.bool_:
+        rows = pack(rows)
+    width = rows.shape[1] * rows.itemsize
+    flat = np.ascontiguousarray(rows).view(np.uint64 if width == 8 else f"V{width}").ravel()
+    _, first, inverse = np.unique(flat, return_index=True, return_inverse=True)
+    return first, inverse
+
+
+def groups(labels: Array) -> list[Array]:
+    """The indices that share each label, in the labels' sorted order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+def evenly(n: int, most: int) -> Array:
+    """At most `most` indices, spread evenly over range(n) with both ends."""
+    return np.linspace(0, n - 1, min(n, most)).round().astype(np.intp)
+
+
+def derive_seed(*parts: object) -> int:
+    """A seed that depends on names and numbers alone, not on the order in which work is done."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "little")

@@ -1,0 +1,1 @@
+"""The hypercube: fitted dynamics, the kernels that methods share, orderings and paths."""

@@ -1,0 +1,160 @@
+"""The one form that data takes, whatever it was read from."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from hyperbench.arrays import Array
+
+UNKNOWN = -1
+Kind = Literal["snapshots", "pairs", "series"]
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A tree for display. Nodes are in preorder, and the root's parent is -1."""
+
+    parents: Array
+    tip_names: Array
+    tip_states: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Observed states, one a row: 1 acquired, 0 not, `UNKNOWN`.
+
+    A row is a snapshot; or the descendant of the same row of `ancestors`; or one visit of a series, with
+    each individual's visits together, in order, and numbered 0, 1, … in `individuals`. Under `losses` the
+    values are already inverted, so 1 means "lost".
+    """
+
+    traits: tuple[str, ...]
+    states: Array = field(repr=False)
+    ancestors: Array | None = field(default=None, repr=False)
+    individuals: Array | None = field(default=None, repr=False)
+    clades: Array | None = field(default=None, repr=False)
+    labels: Array | None = field(default=None, repr=False)
+    lines: Array | None = field(default=None, repr=False)
+    losses: bool = False
+    source: str = "data"
+    notes: tuple[str, ...] = ()
+    citation: str = field(default="", repr=False)
+    tree: Tree | None = field(default=None, repr=False)
+    other_trees: tuple["Records", ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("states", "ancestors"):
+            if (values := getattr(self, name)) is not None:
+                object.__setattr__(self, name, np.ascontiguousarray(values, np.int8))
+
+    @property
+    def kind(self) -> Kind:
+        if self.ancestors is not None:
+            return "pairs"
+        return "snapshots" if self.individuals is None else "series"
+
+    @property
+    def n_traits(self) -> int:
+        return len(self.traits)
+
+    @property
+    def owners(self) -> Array:
+        """For each row, the record that it belongs to."""
+        return np.arange(len(self.states)) if self.individuals is None else self.individuals
+
+    @property
+    def n_records(self) -> int:
+        """Snapshots, pairs or individuals: the units that are resampled."""
+        return len(self.states) if self.individuals is None else int(self.individuals[-1]) + 1
+
+    @cached_property
+    def n_unknown(self) -> int:
+        return int(np.count_nonzero(self.states == UNKNOWN))
+
+    @property
+    def last_rows(self) -> Array:
+        """Whether each row is the last of its record."""
+        return np.append(np.diff(self.owners) != 0, True)
+
+    def starts(self) -> Array:
+        """For each row, the traits known to be there before it: none, the ancestor's or earlier visits'."""
+        if self.ancestors is not None:
+            return np.asarray(self.ancestors == 1)
+        before = np.zeros(self.states.shape, np.bool_)
+        if self.individuals is not None:
+            for trait, column in enumerate(self.states.T):
+                latest = np.maximum.accumulate(np.where(column == 1, self.individuals, -1))
+                before[1:, trait] = latest[:-1] == self.individuals[1:]
+        return before
+
+    def place(self, row: int) -> str:
+        """Where the user finds a row."""
+        where = f"record {self.owners[row] + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return where if self.labels is None else f"{where} ({self.labels[row]})"
+
+    def first_reversal(self) -> str | None:
+        """A sentence on the first row that lacks a trait which it had before."""
+        if self.kind == "snapshots":
+            return None
+        gone = self.starts() & (self.states == 0)
+        if not gone.any():
+            return None
+        row, trait = np.unravel_index(gone.argmax(), gone.shape)
+        change = "regained" if self.losses else "lost"
+        return f"{self.place(int(row))}: trait {self.traits[trait]} is {change}, and changes are irreversible"
+
+    def take(self, chosen: Array) -> "Records":
+        """These records, repeats included, with no trace of the others."""
+        rows, individuals = chosen, None
+        if self.individuals is not None:
+            sizes = np.bincount(self.individuals)
+            individuals = np.repeat(np.arange(len(chosen)), sizes[chosen])
+            shift = np.cumsum(sizes)[chosen] - np.cumsum(sizes[chosen])
+            rows = np.arange(len(individuals)) + shift[individuals]
+        by_row = {
+            name: values[rows]
+            for name in ("states", "ancestors", "clades", "labels", "lines")
+            if (values := getattr(self, name)) is not None
+        }
+        return replace(self, **by_row, individuals=individuals, tree=None, other_trees=())
+
+    def bits(self, states: Array) -> list[str]:
+        """States as bit strings, as the user writes them: trait 1 on the left, ? for unknown."""
+        symbols = np.frombuffer(b"10?" if self.losses else b"01?", np.uint8)
+        text = np.ascontiguousarray(symbols[states.astype(np.int8)]).view(f"S{self.n_traits}")
+        return list(text.ravel().astype(str).tolist())
+
+    def describe(self) -> str:
+        """What was read, and what was left out."""
+        n = self.n_records
+        noun = self.kind if n != 1 or self.kind == "series" else self.kind[:-1]
+        names = ", ".join(self.traits[:12]) + (", …" if self.n_traits > 12 else "")
+        parts = [f"Read {n:,} {noun} of {counted(self.n_traits, 'trait')} ({names}) from {self.source}."]
+        if self.kind == "series":
+            parts.append(f"They hold {counted(len(self.states), 'visit')}.")
+        if self.n_unknown:
+            parts.append(f"It has {counted(self.n_unknown, 'unknown value')}.")
+        if self.losses:
+            parts.append("Traits are lost: a change is from 1 to 0.")
+        return " ".join([*parts, *self.notes])
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that a method can learn from."""
+        content = hashlib.sha256(repr((self.traits, self.kind, self.losses)).encode())
+        for values in (self.states, self.ancestors, self.individuals, self.clades):
+            content.update(b"|" if values is None else values.tobytes())
+        for other in self.other_trees:
+            content.update(other.digest.encode())
+        return content.hexdigest()
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}" + ("" if n == 1 else "s")
+
+
+def numbered_traits(n_traits: int) -> tuple[str, ...]:
+    return tuple(str(index + 1) for index in range(n_traits))

@@ -1,0 +1,23 @@
+"""Errors that are messages for the user, not faults of the program."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Refusal(ValueError):
+    """Input that cannot be used. The message names the place and the way to mend it."""
+
+
+class Unavailable(Refusal):
+    """A dataset or program that is not on this machine."""
+
+
+class TooLarge(Refusal):
+    """A fit that would cost more than is allowed. The message gives the estimate."""
+
+
+def nearest(name: object, valid: Iterable[str]) -> str:
+    """A sentence that suggests the valid name closest to a wrong one."""
+    choices = {choice.casefold(): choice for choice in valid}
+    closest = get_close_matches(str(name).casefold(), choices, n=1, cutoff=0)
+    return f"The nearest valid one is '{choices[closest[0]]}'." if closest else "There are none."

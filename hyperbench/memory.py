@@ -1,0 +1,49 @@
+"""What memory a fit may take, and what it took."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import psutil
+
+from hyperbench.errors import TooLarge
+
+LIMIT_VARIABLE = "HYPERBENCH_MEMORY_MB"
+_ALWAYS_FITS = 50e6
+
+
+def budget() -> float:
+    """Bytes that a fit may still allocate."""
+    free = 0.9 * psutil.virtual_memory().available
+    if limit := os.environ.get(LIMIT_VARIABLE):
+        return min(free, max(float(limit) * 1e6 - psutil.Process().memory_info().rss, 0))
+    return free
+
+
+def size_text(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:.3g} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"
+
+
+def require(n_bytes: float, purpose: str) -> None:
+    """Refuse an allocation that would not fit, before it is made."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := budget()):
+        raise TooLarge(
+            f"{purpose} would need about {size_text(n_bytes)} of memory, and {size_text(free)} is available"
+        )
+
+
+def reset_peak() -> None:
+    """Start a new high-water mark. Only Linux can; elsewhere the mark is the process's."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_mb() -> float:
+    """The most resident memory, in 10^6 bytes, since `reset_peak`."""
+    if sys.platform == "linux":
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
