@@ -1,0 +1,1 @@
+"""Measures of how far two fitted dynamics differ."""

@@ -1,0 +1,29 @@
+"""Applying the chosen metrics to a pair."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from hyperbench.plugins import registry
+from hyperbench.plugins.metric import Score, Subject
+
+
+def score_all(names: Iterable[str], fit: Subject, reference: Subject, is_truth: bool) -> list[dict[str, Any]]:
+    """A row for each metric that applies. One that breaks costs only its own value."""
+    rows = []
+    for name in names:
+        try:
+            metric = registry.metrics.create(name)
+            if metric.truth_only and not is_truth:
+                continue
+            if metric.needs_dynamics and (fit.dynamics is None or reference.dynamics is None):
+                score = Score(np.nan, note="a fit was too large to store whole")
+            else:
+                score = metric.score(fit, reference)
+            rows.append(
+                {"metric": name, "value": float(score.value), "error": float(score.error), "note": score.note}
+            )
+        except Exception as error:
+            rows.append({"metric": name, "value": np.nan, "error": 0.0, "note": f"failed: {error!r}"})
+    return rows

@@ -1,0 +1,1 @@
+"""The contracts for methods, datasets and metrics, and the registry that finds them."""

@@ -1,0 +1,154 @@
+"""What a method and a dataset are. A plugin's fields are its settings."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from hyperbench.arrays import Array, derive_seed
+from hyperbench.cube.dynamics import Dynamics
+from hyperbench.cube.observation import Noise
+from hyperbench.data.records import UNKNOWN, Kind, Records, numbered_traits
+
+
+class Plugin(BaseModel):
+    """The first line of a plugin's docstring is its description in `hyperbench list`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    citation: ClassVar[str] = ""
+    # Settings that name a file. In an experiment they are relative to the YAML file.
+    path_settings: ClassVar[tuple[str, ...]] = ()
+
+    def unavailable(self) -> str | None:
+        """Why it cannot be used on this machine now, and what to do about it."""
+        return None
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a method gets beside the records. Its results must not depend on `threads`."""
+
+    seed: int = 0
+    threads: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a method returns. Only `dynamics` is required; the defaults describe a closed form."""
+
+    dynamics: Dynamics
+    converged: bool = True
+    stop_reason: str = "closed form"
+    iterations: int = 0
+    # Computed from the dynamics if left out.
+    log_likelihood: float | None = None
+    # Columns of equal length: iteration, seconds, log_likelihood, and any others.
+    trace: dict[str, Array] = field(default_factory=dict)
+    # JSON values for summary.json and runs.csv.
+    details: dict[str, Any] = field(default_factory=dict)
+    # Settings that were tuned on the data. Bootstrap resamples are fitted with them.
+    chosen: dict[str, Any] = field(default_factory=dict)
+    # Step weights and error rates (see Noise.bases), if true states were uncertain.
+    bases: Array | None = None
+    # (draws, trait, step): the ordering matrices of a posterior.
+    orderings: Array | None = None
+    # (trait, step): how far equally good fits differ.
+    start_spread: Array | None = None
+    # [i, j]: how trait i changes the log rate of trait j; base rates on the diagonal.
+    influence: Array | None = None
+    # The method's own graph, as (parent or -1 for the root, child, weight).
+    graph: tuple[tuple[int, int, float], ...] = ()
+    # log P(snapshot | its number of traits), if the method has its own distribution over snapshots.
+    snapshot_score: Callable[[Array], Array] | None = None
+
+
+class Method(Plugin):
+    bootstrap: int = Field(0, ge=0, le=100_000, description="resamples of whole records, for uncertainty")
+
+    kinds: ClassVar[tuple[Kind, ...]] = ("snapshots", "pairs", "series")
+    takes_unknown: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, records: Records, context: Context) -> Estimate:
+        """Raise `Refusal` (or `TooLarge`, with an estimate) for data that turns out not to suit."""
+
+    @property
+    def noise(self) -> Noise:
+        """The recording errors that the method allows for."""
+        return Noise()
+
+    @property
+    def runs_program(self) -> bool:
+        """Whether these settings name a program to run. An experiment then needs --allow-code."""
+        return False
+
+    def skip(self, records: Records) -> str | None:
+        """Why the method cannot take these records."""
+        if records.kind not in self.kinds:
+            return f"it takes {' or '.join(self.kinds)}, and these are {records.kind}"
+        if records.n_unknown and not self.takes_unknown:
+            return "it cannot take unknown values"
+        if not self.noise and (reversal := records.first_reversal()):
+            return reversal
+        return self.unavailable()
+
+    def caveat(self, records: Records) -> str | None:
+        """What a reader must know before comparing this method's result on these records with others."""
+        return None
+
+    def fingerprint(self) -> str:
+        """A hash of whatever decides the result besides the settings and the plugin's Python source."""
+        return ""
+
+    def refit(
+        self,
+        records: Records,
+        estimate: Estimate,
+        resamples: Iterable[Array],
+        context: Context,
+        collect: Callable[[int, Estimate], None],
+    ) -> None:
+        """Fit each resample and pass it to `collect` with its number. Override it to share work."""
+        method = self.model_copy(update=estimate.chosen)
+        for number, chosen in enumerate(resamples):
+            own = Context(derive_seed(context.seed, number), context.threads)
+            collect(number, method.fit(records.take(chosen), own))
+
+    def for_warm_up(self) -> Self | None:
+        """Settings that reach the same compiled code in no time on tiny data, or None if there is none."""
+        return self.model_copy(update={"bootstrap": min(self.bootstrap, 2)})
+
+
+def tiny_records(kind: Kind, unknown: bool = False) -> Records:
+    """A few records of three traits, for warming up and for checks."""
+    states = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [1, 0, 0], [1, 0, 1]] * 2)
+    ancestors = np.where(np.arange(12)[:, None] % 2, np.roll(states, 1, axis=0), 0)
+    if unknown:
+        states[1, 2] = UNKNOWN
+    return Records(
+        numbered_traits(3),
+        states,
+        ancestors if kind == "pairs" else None,
+        np.arange(12) // 2 if kind == "series" else None,
+    )
+
+
+class Data(NamedTuple):
+    """Records, and the dynamics that made them if they are known. Methods get the records alone."""
+
+    records: Records
+    truth: Dynamics | None = None
+
+
+class Dataset(Plugin):
+    # Settings that measure size. A sweep over one is plotted as a curve, and is cut short by a time-out.
+    size_settings: ClassVar[tuple[str, ...]] = ("n_traits", "n_records", "copies")
+    synthetic: ClassVar[bool] = False
+
+    @abstractmethod
+    def load(self, seed: int) -> Data:
+        """Raise `Unavailable`, with the way to get the data, if it cannot be had."""
