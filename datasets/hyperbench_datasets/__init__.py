@@ -1,0 +1,1 @@
+"""The built-in datasets: synthetic generators and the catalogue of public data."""

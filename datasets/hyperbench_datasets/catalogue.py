@@ -1,0 +1,164 @@
+"""Public data. Only tcga-lung ships with the package; the rest is fetched on first use."""
+
+import warnings
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from hyperbench.data.options import ReadOptions
+from hyperbench.data.read import read_records
+from hyperbench.data.records import Records
+from hyperbench.plugins.contracts import Data, Dataset
+from hyperbench_datasets import downloads
+
+_CASALI = "Casali et al. 2014, Nat Genet 46:279"
+_AML_GENES = (
+    "FLT3 NPM1 WT1 DNMT3A KRAS NRAS RUNX1 IDH1 IDH2 PTPN11 SRSF2 ASXL1 BCOR STAG2 TP53 U2AF1 SF3B1 TET2 CSF3R "
+    "JAK2 GATA2 EZH2 PPM1D SETBP1 KIT CBL PHF6 MYC ETV6 MPL SMC3"
+)
+
+
+class Public(Dataset):
+    files: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def read(self, *paths: Path) -> Records: ...
+
+    def unavailable(self) -> str | None:
+        absent = [name for name in self.files if not downloads.find(name)]
+        return f"not on this machine yet; first use downloads {', '.join(absent)}" if absent else None
+
+    def load(self, seed: int) -> Data:
+        return Data(self.read(*map(downloads.fetch, self.files)))
+
+
+class TcgaLung(Dataset):
+    """172 lung adenocarcinomas by up to 26 signalling genes (snapshots). It needs no download."""
+
+    n_traits: int = Field(9, ge=1, le=26, description="keep so many of the most often altered genes")
+
+    citation: ClassVar[str] = (
+        "The TCGA Research Network, as distributed with ComplexHeatmap (Zuguang Gu; MIT licence)"
+    )
+
+    def load(self, seed: int) -> Data:
+        records = read_records(Path(__file__).parent / "tcga-lung.csv", ReadOptions())
+        kept = np.argsort(-records.states.sum(axis=0), kind="stable")[: self.n_traits]
+        return Data(
+            replace(records, traits=tuple(records.traits[j] for j in kept), states=records.states[:, kept])
+        )
+
+
+class Ovarian(Public):
+    """87 ovarian tumours by 7 chromosomal aberrations (snapshots)."""
+
+    files = ("ovarian-cgh-header.csv",)
+    citation = "Knutsen et al. 2005, Genes Chromosomes Cancer 44:52"
+
+    def read(self, *paths: Path) -> Records:
+        return read_records(paths[0], ReadOptions())
+
+
+class _OnTree(Public):
+    losses: ClassVar[bool] = False
+
+    def read(self, *paths: Path) -> Records:
+        return read_records(paths[0], ReadOptions(tree=paths[1], losses=self.losses))
+
+
+class Tuberculosis(_OnTree):
+    """Resistance to 10 drugs on a phylogeny of 395 isolates (427 pairs)."""
+
+    files = ("tuberculosis-v5-header-19-29.csv", "ng.2878-S2.txt")
+    citation = _CASALI
+
+
+class TuberculosisGenes(_OnTree):
+    """Mutations at 19 resistance loci on the same phylogeny (264 pairs)."""
+
+    files = ("tuberculosis-v5-header-29-limit-19.csv", "ng.2878-S2.txt")
+    citation = _CASALI
+
+
+class Mro(_OnTree):
+    """Losses of 9 features of mitochondrion-related organelles, on a taxonomy (55 pairs)."""
+
+    files = ("mro-barcodes-2025-1.csv", "mro-ncbi-tree-2025.nwk")
+    citation = "doi:10.5281/zenodo.16798558"
+    losses = True
+
+
+class _RMatrix(Public):
+    citation = "as distributed with Schill et al. 2020, Bioinformatics 36:241"
+
+    def read(self, *paths: Path) -> Records:
+        import rdata
+
+        with warnings.catch_warnings(action="ignore"):  # the files state no text encoding
+            matrix = rdata.read_rds(paths[0])
+        names = matrix.columns if hasattr(matrix, "columns") else matrix.coords["dim_1"].values
+        return Records(tuple(map(str, names)), np.asarray(matrix))
+
+
+class Breast(_RMatrix):
+    """817 breast cancers by 10 chromosomal aberrations (snapshots)."""
+
+    files = ("BreastCancer.rds",)
+
+
+class Colorectal(_RMatrix):
+    """570 colorectal cancers by 11 chromosomal aberrations (snapshots)."""
+
+    files = ("ColorectalCancer.rds",)
+
+
+class Renal(_RMatrix):
+    """251 renal cell carcinomas by 12 chromosomal aberrations (snapshots)."""
+
+    files = ("RenalCellCarcinoma.rds",)
+
+
+class Glioblastoma(_RMatrix):
+    """261 glioblastomas by 20 gene alterations (snapshots)."""
+
+    files = ("Glioblastoma.rds",)
+
+
+class C4(Public):
+    """37 plant lineages by 16 traits of C4 photosynthesis, 59% of them unknown (snapshots)."""
+
+    files = ("c4-curated.csv", "c4-trait-names.txt")
+    citation = "Williams et al. 2013, eLife 2:e00961"
+
+    def read(self, *paths: Path) -> Records:
+        names = tuple(line.strip() for line in paths[1].read_text().splitlines() if line.strip())
+        return replace(read_records(paths[0], ReadOptions(missing=("2",))), traits=names)
+
+
+class Aml(Public):
+    """Mutations in 31 genes along the clonal trees of acute myeloid leukaemias (465 pairs)."""
+
+    files = ("cancer-srcs.csv", "cancer-dests.csv")
+    citation = "Morita et al. 2020, Nat Commun 11:5327"
+
+    def read(self, *paths: Path) -> Records:
+        before, after = (read_records(path, ReadOptions()).states for path in paths)
+        return Records(tuple(_AML_GENES.split()), after, before)
+
+
+class Mtdna(Public):
+    """Losses of 66 genes from mitochondrial genomes across the eukaryotes (924 pairs)."""
+
+    files = ("mt-trans-manual.csv",)
+    citation = "Giannakis et al. 2022, Cell Syst 13:874"
+
+    def read(self, *paths: Path) -> Records:
+        both = read_records(paths[0], ReadOptions(losses=True))
+        before, after = np.hsplit(both.states, 2)
+        return Records(
+            tuple(name.removeprefix("a.") for name in both.traits[:66]), after, before, losses=True
+        )

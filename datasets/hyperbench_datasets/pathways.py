@@ -1,0 +1,82 @@
+"""The paper's synthetic cases."""
+
+from abc import abstractmethod
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from hyperbench.arrays import Array
+from hyperbench.cube.dynamics import Dynamics
+from hyperbench.cube.flow import Flow
+from hyperbench.cube.rates import Rates
+from hyperbench.data import limits
+from hyperbench_datasets.synthetic import Synthetic
+
+
+class Pathways(Synthetic):
+    copies: int | None = Field(
+        None, ge=1, description="of each of the paper's records (1 unless n_records is set)"
+    )
+
+    citation: ClassVar[str] = "Moen & Johnston 2023, Bioinformatics 39:btac803"
+
+    @model_validator(mode="after")
+    def _one_kind_of_size(self) -> Self:
+        if self.copies and self.n_records:
+            raise ValueError("give copies or n_records, not both")
+        if not self.n_records and (self.kind != "snapshots" or getattr(self, "jitter", 0)):
+            raise ValueError("the paper's records are plain snapshots, so kind and jitter need n_records")
+        limits.check_shape("copies", (self.copies or 1) * 3 * self.n_traits, self.n_traits)
+        return self
+
+    @abstractmethod
+    def paths(self) -> list[list[int]]:
+        """The true paths, which are equally likely."""
+
+    def truth(self, rng: np.random.Generator) -> Dynamics:
+        paths = self.paths()
+        return Flow.from_paths(paths, [1 / len(paths)] * len(paths))
+
+    def paper_records(self, states: Array) -> Array:
+        return np.asarray(states[states.any(axis=1) & ~states.all(axis=1)])
+
+    def true_states(self, truth: Dynamics, rng: np.random.Generator) -> tuple[Array, Array | None]:
+        if self.n_records:
+            return super().true_states(truth, rng)
+        assert isinstance(truth, Flow)
+        return np.tile(self.paper_records(truth.states()), (self.copies or 1, 1)), None
+
+
+class Single(Pathways):
+    """One pathway: traits 1, 2, …, L."""
+
+    jitter: float = Field(0, ge=0, description="the scale of Gumbel noise on each trait's place in the order")
+
+    def paths(self) -> list[list[int]]:
+        return [list(range(self.n_traits))]
+
+    def truth(self, rng: np.random.Generator) -> Dynamics:
+        if not self.jitter:
+            return super().truth(rng)
+        return Rates(np.array([np.diag(-np.argsort(path) / self.jitter) for path in self.paths()]))
+
+
+class Double(Single):
+    """Two competing pathways: 1, 2, …, L or its reverse, each half the time."""
+
+    def paths(self) -> list[list[int]]:
+        return [list(range(self.n_traits)), list(range(self.n_traits))[::-1]]
+
+
+class Logic(Pathways):
+    """Six traits whose later order depends on which two of the first three came first."""
+
+    n_traits: Literal[6] = Field(6, description="always 6")
+
+    def paths(self) -> list[list[int]]:
+        orders = ("124563", "214563", "134562", "314562", "231654", "321654")
+        return [[int(trait) - 1 for trait in order] for order in orders]
+
+    def paper_records(self, states: Array) -> Array:
+        return states
