@@ -1,0 +1,34 @@
+"""The maximum-likelihood hypercube for snapshots, fitted on the observed states alone."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from hyperbench.cube.optimum import maximise_flow
+from hyperbench.data.records import Kind, Records
+from hyperbench.plugins.contracts import Context, Estimate, Method
+from hyperbench_methods.hidden import HYPERHMM
+from hyperbench_methods.hyperhmm import trace_columns
+
+
+class HyperHMMChain(Method):
+    """HyperHMM's optimum for complete snapshots at any L, with a certificate."""
+
+    gap: float = Field(0.001, gt=0, description="stop when provably within so many nats of the optimum")
+    max_iterations: int = Field(200_000, ge=1, description="stop here, as not converged")
+
+    citation: ClassVar[str] = HYPERHMM
+    kinds: ClassVar[tuple[Kind, ...]] = ("snapshots",)
+
+    def fit(self, records: Records, context: Context) -> Estimate:
+        found = maximise_flow(records.states == 1, self.gap, self.max_iterations)
+        certified = found.gap <= self.gap
+        return Estimate(
+            found.flow,
+            certified,
+            "certificate" if certified else "max_iterations",
+            int(found.trace.iterations[-1]),
+            float(found.trace.log_likelihoods[-1]),
+            trace_columns(found.trace),
+            {"optimality_gap": found.gap, "n_states": len(found.flow.keys)},
+        )

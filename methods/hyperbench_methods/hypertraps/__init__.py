@@ -1,0 +1,1 @@
+"""HyperTraPS: the posterior of the L² model, sampled by emcee."""

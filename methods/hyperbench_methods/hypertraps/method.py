@@ -1,0 +1,173 @@
+"""The method's settings, and the loop that runs ensembles until they agree or the budget ends."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from hyperbench import memory
+from hyperbench.arrays import Array, derive_seed, evenly
+from hyperbench.cube.rates import Rates
+from hyperbench.cube.rules import Rules
+from hyperbench.data.records import Records
+from hyperbench.errors import TooLarge
+from hyperbench.plugins.contracts import Context, Estimate
+from hyperbench_methods.hidden import HiddenMethod
+from hyperbench_methods.hypertraps.ensemble import EXACT_ORDERINGS, Ensemble, draw_orderings
+from hyperbench_methods.hypertraps.monitor import Diagnosis, Monitor, PaperRule
+from hyperbench_methods.hypertraps.moves import TUNING_STEPS
+from hyperbench_methods.l2 import L2Model
+
+_DEFAULT_SECONDS = 60.0
+_AUTO_EDGES = 300_000  # `auto` samples paths past this, if the data allows
+_R_HAT, _ESS = 1.05, 400
+_GAUSSIAN_THINNING, _PAPER_LOOK = 20, 100  # steps between checkpoints, and between looks of the paper's rule
+_KEPT_BYTES = 4e6
+
+
+class HyperTraPS(HiddenMethod):
+    """The L² model's posterior by MCMC, on the exact or the path-sampled likelihood."""
+
+    bootstrap: Literal[0] = Field(0, description="always 0: it has a posterior")
+    likelihood: Literal["auto", "exact", "sampled"] = Field(
+        "auto", description="auto: exact where that is cheap"
+    )
+    paths: int = Field(2000, ge=1, le=10**9, description="sampled paths for each record")
+    kernel: Literal["auto", "gaussian"] = Field(
+        "auto", description="auto: self-tuning Hamiltonian; gaussian: the paper's"
+    )
+    sigma: float = Field(0.25, gt=0, description="the Gaussian step; the paper has 0.75 for synthetic data")
+    ensembles: int = Field(4, ge=2, le=64, description="independent ensembles")
+    agreement: float = Field(0.02, ge=0, description="converged needs the ensembles' orderings this close")
+    stop: Literal["agreement", "paper"] = Field(
+        "agreement", description="paper: stop at the paper's rule too"
+    )
+    max_seconds: float | None = Field(None, gt=0, description="by default 60, unless max_iterations is set")
+    max_iterations: int | None = Field(None, ge=1, description="steps of each ensemble")
+    max_edges: float = Field(2e7, gt=0, description="refuse an exact likelihood on more edges than this")
+
+    citation: ClassVar[str] = (
+        "Johnston & Williams 2016, Cell Syst 2:101; Greenbury et al. 2020, Cell Syst 10:39"
+    )
+
+    def _needs_exact(self, records: Records) -> bool:
+        return bool(self.noise or records.n_unknown or self.constraints)
+
+    def skip(self, records: Records) -> str | None:
+        if self.likelihood == "sampled" and self._needs_exact(records):
+            return "unknown values, error rates and constraints need likelihood=exact"
+        return super().skip(records)
+
+    def for_warm_up(self) -> Any:
+        return (
+            super().for_warm_up().model_copy(update={"max_iterations": 20, "max_seconds": None, "paths": 20})
+        )
+
+    def _model(self, records: Records) -> tuple[L2Model | None, Rules | None]:
+        if self.likelihood == "sampled":
+            return None, None
+        optional = self.likelihood == "auto" and not self._needs_exact(records)
+        try:
+            trellis, base = (
+                self.model_copy(update={"max_edges": _AUTO_EDGES}) if optional else self
+            ).compile(records)
+        except TooLarge:
+            if optional:
+                return None, None
+            raise
+        model = L2Model(trellis, base.rules)
+        memory.require(64 * self.ensembles * (3 * model.n_slots + 2 * trellis.n_nodes), "its ensembles")
+        return model, base.rules
+
+    def fit(self, records: Records, context: Context) -> Estimate:
+        begun, n = time.perf_counter(), records.n_traits
+        model, rules = self._model(records)
+        gaussian = self.kernel == "gaussian"
+        ensembles = [
+            Ensemble(
+                records, model, self.paths, self.sigma if gaussian else None, derive_seed(context.seed, k)
+            )
+            for k in range(self.ensembles)
+        ]
+        deadline = begun + (self.max_seconds or (np.inf if self.max_iterations else _DEFAULT_SECONDS))
+        n_chains = self.ensembles * len(ensembles[0].state.coords)
+        monitor = Monitor(8 * n * n * (n_chains + 2 * self.ensembles))
+        thinning = _GAUSSIAN_THINNING if gaussian else 1
+        rule = PaperRule(_PAPER_LOOK // thinning if gaussian else _PAPER_LOOK // 10)
+        details: dict[str, Any] = {"paper_rule_iteration": None, "paper_rule_seconds": None}
+        marks: list[tuple[float, ...]] = []
+
+        def thetas(x: Array) -> Array:
+            return x[:, : n * n].reshape(-1, n, n)
+
+        def advance(ensemble: Ensemble) -> Array:
+            for _ in range(min(thinning, (self.max_iterations or 2**62) - ensemble.n_steps)):
+                ensemble.step()
+                if time.perf_counter() > deadline:
+                    break
+            return draw_orderings(thetas(ensemble.state.coords), rules, 200, ensemble.rng)
+
+        reason, next_look = "", 1.0
+        with ThreadPoolExecutor(context.threads) as pool:
+            while not reason:
+                orderings = np.array(list((pool.map if context.threads > 1 else map)(advance, ensembles)))
+                monitor.add(np.array([each.state.coords for each in ensembles]), orderings)
+                steps, now = ensembles[0].n_steps, time.perf_counter()
+                if details["paper_rule_iteration"] is None and rule.met(orderings[0, 0]):
+                    # The paper runs one chain, so it is charged one chain's share of the time.
+                    details = {"paper_rule_iteration": steps, "paper_rule_seconds": (now - begun) / n_chains}
+                    reason = "the paper's rule" * (self.stop == "paper")
+                reason = reason or (
+                    "max_iterations" if steps == self.max_iterations else "max_seconds" * (now > deadline)
+                )
+                if reason or steps >= next_look:
+                    diagnosis, next_look = monitor.diagnose(), steps * 1.25
+                    level = np.mean([each.posterior.log_likelihoods(each.state.coords) for each in ensembles])
+                    marks.append((steps, now - begun, float(level), diagnosis.disagreement))
+                    if self._agree(diagnosis) and (gaussian or monitor.burn_in >= TUNING_STEPS):
+                        reason = "ensembles agree"
+        draws = monitor.kept_draws()
+        draws = draws[
+            _thin(
+                len(draws),
+                int(np.clip(_KEPT_BYTES / draws[0].nbytes, 8, 4000 if n <= EXACT_ORDERINGS else 200)),
+            )
+        ]
+        bases = np.mean([model.bases(x) for x in draws], axis=0) if model and model.trellis.hidden else None
+        details |= {
+            "likelihood": "exact" if model else "sampled",
+            **diagnosis._asdict(),
+            "ess_per_second": diagnosis.ess / (time.perf_counter() - begun),
+            "acceptance": sum(each.n_moved for each in ensembles) / (steps * n_chains),
+            "evaluations": sum(each.evaluations for each in ensembles),
+            **({} if bases is None else self.error_details(bases)),
+        }
+        return Estimate(
+            Rates(thetas(draws), rules),
+            reason == "ensembles agree",
+            reason,
+            steps,
+            trace=dict(
+                zip(
+                    ("iteration", "seconds", "log_likelihood", "disagreement"),
+                    np.transpose(marks),
+                    strict=True,
+                )
+            ),
+            details=details,
+            bases=bases,
+            orderings=draw_orderings(thetas(draws), rules, max(100, 20_000 // n), ensembles[0].rng),
+            influence=thetas(draws).mean(axis=0),
+        )
+
+    def _agree(self, diagnosis: Diagnosis) -> bool:
+        return (
+            diagnosis.r_hat <= _R_HAT and diagnosis.ess >= _ESS and diagnosis.disagreement <= self.agreement
+        )
+
+
+def _thin(n: int, most: int) -> Array:
+    """In a shuffled order, since an even stride, here or later, could pick the same walker every time."""
+    return np.random.default_rng(0).permutation(n)[evenly(n, most)]

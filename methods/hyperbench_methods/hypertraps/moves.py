@@ -1,0 +1,122 @@
+"""Self-tuning emcee moves. Each walker is a chain of its own; they share only a step size."""
+
+from typing import Any
+
+import emcee
+import numpy as np
+
+from hyperbench.arrays import Array
+from hyperbench.cube import lanes
+from hyperbench_methods.hypertraps.histories import Histories
+from hyperbench_methods.l2 import L2Model, kick_and_drift, leapfrog
+
+BOUND = 10.0  # the prior is uniform on [-BOUND, BOUND]
+TUNING_STEPS = 100
+_TARGET_ACCEPTANCE = 0.75
+
+
+class Hamiltonian(emcee.moves.Move):  # type: ignore[misc]
+    """Hamiltonian Monte Carlo inside the prior's box.
+
+    The posterior is as wide as the box in some directions and a hundred times narrower in others, so a
+    random walk needs about 10^4 steps to cross it where a trajectory needs 10^2. The step size adapts for
+    the first `TUNING_STEPS` moves, which are never kept, and is then fixed.
+    """
+
+    duration: float
+    most_steps: int
+
+    def __init__(self) -> None:
+        self.step, self.moves, self.evaluations = 0.05, 0, 0
+
+    def density(self, state: Any) -> Array:
+        """The walkers' log densities before the move."""
+        return np.asarray(state.log_prob)
+
+    def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
+        """Move x and v, (walkers, parameters), in place, and return the new log densities."""
+        raise NotImplementedError
+
+    def propose(self, model: Any, state: Any) -> tuple[Any, Array]:
+        random = model.random
+        step = self.step * random.uniform(0.5, 1.2)
+        n = min(
+            1 + int(random.uniform(0.3, 1.0) * self.duration / step), self.most_steps, 10 + 4 * self.moves
+        )
+        x, v = state.coords.copy(), random.standard_normal(state.coords.shape)
+        state.log_prob = self.density(state)
+        before = state.log_prob - (v * v).sum(axis=1) / 2
+        with np.errstate(all="ignore"):
+            density = self.travel(x, v, step, n)
+            chance = np.nan_to_num(np.exp(np.minimum(density - (v * v).sum(axis=1) / 2 - before, 0)))
+        accepted = random.random(len(x)) < chance
+        self.moves, self.evaluations = self.moves + 1, self.evaluations + (n + 1) * len(x)
+        if self.moves <= TUNING_STEPS:
+            self.step = min(
+                self.step * np.exp((chance.mean() - _TARGET_ACCEPTANCE) * 2 / self.moves**0.5), 2.0
+            )
+        return self.update(state, emcee.State(x, log_prob=density), accepted), accepted
+
+
+class Exact:
+    """The exact log posterior of `lanes.WIDTH` walkers at once."""
+
+    def __init__(self, model: L2Model) -> None:
+        self.model, self.work = model, model.workspace(lanes.WIDTH)
+        self.x, self.v = lanes.zeros(model.size, lanes.WIDTH), lanes.zeros(model.size, lanes.WIDTH)
+        self.weights = lanes.zeros(len(model.trellis.ends), lanes.WIDTH)
+        self.weights[:] = model.trellis.weights()[:, None]
+
+    def __call__(self, x: Array) -> Array:
+        self.x[:] = x.T.clip(-BOUND, BOUND)
+        self.model.evaluate(self.x, self.weights, self.work, gradient=False)
+        return np.where((np.abs(x) <= BOUND).all(axis=1), self.work[-1].sum(axis=0), -np.inf)
+
+    def log_likelihoods(self, x: Array) -> Array:
+        self(x)
+        return np.array(self.work[-1][0])
+
+
+class ExactHamiltonian(Hamiltonian):
+    duration, most_steps = 12.0, 400
+
+    def __init__(self, exact: Exact) -> None:
+        super().__init__()
+        self.exact = exact
+        # A move ends within about a second, so that a time limit is kept.
+        self.most_steps = int(np.clip(1e8 / (exact.model.n_slots + len(exact.model.trellis.dst)), 5, 400))
+
+    def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
+        exact, model = self.exact, self.exact.model
+        exact.x[:], exact.v[:] = x.T, v.T
+        leapfrog(model.slots, model.circuit, exact.weights, exact.x, exact.v, exact.work, step, n, BOUND)
+        x[:], v[:] = exact.x.T, exact.v.T
+        return np.asarray(exact.work[-1].sum(axis=0))
+
+
+class PathHamiltonian(Hamiltonian):
+    """For sampled likelihoods: redraw each record's path given θ, then move θ given the paths.
+
+    With the paths known the likelihood and its gradient are exact and cost O(L) a step, at any L. The
+    chain on (θ, paths) has the same posterior for θ.
+    """
+
+    duration, most_steps = 8.0, 60
+
+    def __init__(self, walkers: list[Histories]) -> None:
+        super().__init__()
+        self.walkers = walkers
+
+    def density(self, state: Any) -> Array:
+        for histories, x in zip(self.walkers, state.coords, strict=True):
+            histories.redraw(x)
+        return np.array([each.log_density(x) for each, x in zip(self.walkers, state.coords, strict=True)])
+
+    def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
+        densities = np.empty(len(x))
+        for k, histories in enumerate(self.walkers):
+            for i in range(n + 1):
+                densities[k] = histories.log_density(x[k])
+                kick = step if 0 < i < n else step / 2
+                kick_and_drift(x[k], v[k], histories.gradient, kick, step if i < n else 0.0, BOUND)
+        return densities

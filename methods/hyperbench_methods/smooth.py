@@ -1,0 +1,88 @@
+"""The full hypercube under a Dirichlet prior that is centred on the pairwise fit."""
+
+import time
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from hyperbench.arrays import Array
+from hyperbench.cube.em import EM, Problem, Solution
+from hyperbench.cube.rates import Rates
+from hyperbench.cube.trellis import Trellis
+from hyperbench.data.records import Records
+from hyperbench.plugins.contracts import Context, Estimate
+from hyperbench_methods import tuning
+from hyperbench_methods.hidden import HYPERHMM
+from hyperbench_methods.hyperhmm import estimate_of, trace_columns
+from hyperbench_methods.pairwise import Pairwise
+
+STRENGTHS = (10_000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
+
+
+class HyperHMMSmooth(Pairwise):
+    """The full hypercube, shrunk toward `pairwise`: it departs from it only where the data demand."""
+
+    strength: float | None = Field(
+        None, gt=0, description="prior records a state; by default cross-validated"
+    )
+    tolerance: float = Field(1e-4, ge=0, description="stop when no probability moves by this much")
+
+    citation: ClassVar[str] = f"after {HYPERHMM}"
+
+    def fit(self, records: Records, context: Context) -> Estimate:
+        recorder = tuning.Recorder()
+        ridge, base = self.ridge(records)
+        trellis, penalty, strength = ridge.model.trellis, self.penalty, self.strength
+        if penalty is None or strength is None:
+            parts = tuning.splits(records, trellis, self.folds, context.seed)
+            penalty, fits = ridge.choose(penalty, parts)
+            centres = [Rates(ridge.model.theta(x), base.rules) for x in fits]
+            strength = strength or self._choose_strength(trellis, parts, centres)
+        centre = self.estimate(ridge, base, penalty, recorder)
+        assert isinstance(centre.dynamics, Rates)
+        elapsed = time.perf_counter() - recorder.begun
+        solution, trace = self._em(trellis, centre.dynamics).solve(Problem(trellis.weights(), strength))
+        chosen = {"penalty": penalty, "strength": strength}
+        estimate = estimate_of(
+            solution,
+            trellis.hidden,
+            log_likelihood=float(trace.log_likelihoods[-1]),
+            trace=trace_columns(replace(trace, seconds=trace.seconds + elapsed)),
+            details=chosen | self.error_details(solution.bases),
+            chosen=chosen,
+            influence=centre.influence,
+        )
+        return (
+            estimate
+            if centre.converged
+            else replace(estimate, converged=False, stop_reason=centre.stop_reason)
+        )
+
+    def _em(self, trellis: Trellis, centre: Rates) -> EM:
+        return EM(trellis, centre, self.tolerance, self.max_iterations, tails=False)
+
+    def _choose_strength(
+        self, trellis: Trellis, parts: list[tuple[Array, Array]], centres: list[Rates]
+    ) -> float:
+        """The best held-out strength, if it beats the strongest by more than a standard error."""
+        gains: list[Array] = []
+        weights: list[Array] = []
+        for (train, test), centre in zip(parts, centres, strict=True):
+            solutions: dict[int, Solution] = {}
+            self._em(trellis, centre).solve_many(
+                (Problem(train, each) for each in STRENGTHS), solutions.__setitem__
+            )
+            fits = [
+                trellis.parameters(solutions[k].table.p, solutions[k].bases) for k in range(len(STRENGTHS))
+            ]
+            scores = np.log(np.maximum([trellis.forward(p)[trellis.ends[test > 0]] for p in fits], 1e-300))
+            gains.append(scores - scores[0])
+            weights.append(test[test > 0])
+        if not gains:
+            return STRENGTHS[0]
+        gain, weight = np.hstack(gains), np.concatenate(weights)
+        total = gain @ weight
+        error = np.sqrt((gain - total[:, None] / weight.sum()) ** 2 @ weight)
+        return STRENGTHS[int(np.argmax(np.where(total > error + 1e-6, total, 0)))]

@@ -1,0 +1,95 @@
+"""Penalised maximum likelihood for the L² family, and the cross-validation that sets the penalty."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from hyperbench.arrays import Array, derive_seed
+from hyperbench.cube.trellis import Trellis
+from hyperbench.data.records import Records
+from hyperbench.data.resampling import folds
+
+Objective = Callable[[Array], tuple[float, Array]]
+BOUND = 20.0  # on every parameter, so that no rate overflows
+
+
+@dataclass(frozen=True)
+class Minimum:
+    x: Array
+    value: float
+    iterations: int
+    converged: bool
+    reason: str
+
+
+def minimise(
+    objective: Objective, start: Array, lower: Array, upper: Array, max_iterations: int, exact: bool
+) -> Minimum:
+    """L-BFGS-B. A fit that only ranks penalties need not be `exact`."""
+    options = {
+        "maxiter": max_iterations,
+        "maxfun": 10 * max_iterations + 20,
+        "gtol": 1e-8,
+        "ftol": 1e-13 if exact else 1e-7,
+    }
+    result = minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=np.c_[lower, upper], options=options
+    )
+    # Status 2 is a line search that found nothing lower: convergence only if the slope is flat too.
+    slope = np.abs(np.clip(result.x - result.jac, lower, upper) - result.x).max()
+    converged = bool(result.status == 0 or (result.status == 2 and slope < 1e-5))
+    reason = "tolerance" if converged else "max_iterations" if result.status == 1 else "line search failed"
+    return Minimum(result.x, float(result.fun), int(result.nit), converged, reason)
+
+
+class Recorder:
+    """The log-likelihood at each evaluation that lowered the objective."""
+
+    def __init__(self) -> None:
+        self.begun, self.lowest = time.perf_counter(), np.inf
+        self.marks: list[tuple[int, float, float]] = []
+
+    def note(self, objective: float, log_likelihood: float) -> None:
+        if objective < self.lowest:
+            self.lowest = objective
+            self.marks.append((len(self.marks), time.perf_counter() - self.begun, log_likelihood))
+
+    def columns(self) -> dict[str, Array]:
+        return dict(zip(("iteration", "seconds", "log_likelihood"), np.transpose(self.marks), strict=True))
+
+
+def splits(records: Records, trellis: Trellis, n_folds: int, seed: int) -> list[tuple[Array, Array]]:
+    """(training, held-out) term weights for each fold. Empty if the records cannot be split."""
+    fold = folds(records, n_folds, derive_seed(seed, "tuning"))
+    parts = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+    return [(trellis.weights(train), trellis.weights(test)) for train, test in parts if len(train)]
+
+
+def score(weights: Array, likelihoods: Array) -> float:
+    with np.errstate(divide="ignore"):
+        return float(weights[weights > 0] @ np.log(likelihoods[weights > 0]))
+
+
+def choose_penalty(
+    penalties: Sequence[float],
+    parts: Sequence[tuple[Array, Array]],
+    fit: Callable[[Array, float, Array | None], Array],
+    likelihoods: Callable[[Array], Array],
+) -> tuple[float, list[Array]]:
+    """The penalty with the best held-out likelihood, and each fold's fit at it.
+
+    Penalties are tried from the strongest down, each from the last one's fit, until two in a row are worse.
+    """
+    best, best_score, best_fits, worse = penalties[0], -np.inf, [], 0
+    fits: Sequence[Array | None] = [None] * len(parts)
+    for penalty in penalties if parts else ():
+        fits = found = [fit(train, penalty, start) for (train, _), start in zip(parts, fits, strict=True)]
+        total = sum(score(test, likelihoods(x)) for (_, test), x in zip(parts, found, strict=True))
+        if total > best_score + 1e-6 or not best_fits:
+            best, best_score, best_fits, worse = penalty, total, found, 0
+        elif (worse := worse + 1) == 2:
+            break
+    return best, best_fits
