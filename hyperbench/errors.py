@@ -16,6 +16,10 @@ class TooLarge(Refusal):
     """A fit that would cost more than is allowed. The message gives the estimate."""
 
 
+class BrokenPlugin(Exception):
+    """A plugin that does not import. The real error is in the message, and is the cause."""
+
+
 def nearest(name: object, valid: Iterable[str]) -> str:
     """A sentence that suggests the valid name closest to a wrong one."""
     choices = {choice.casefold(): choice for choice in valid}

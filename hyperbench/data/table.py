@@ -113,8 +113,7 @@ def _is_identifier(name: str, cells: Array, kinds: Array, leading: bool) -> bool
     ):
         return True
     return leading and (
-        others > known
-        and not (tally[ABSENT] and tally[PRESENT] and tally[TEXT])
+        (others > known and not (tally[ABSENT] and tally[PRESENT] and tally[TEXT]))
         or (named and not tally[ABSENT])
     )
 

@@ -11,15 +11,11 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
-from hyperbench.errors import Refusal, nearest
-from hyperbench.plugins.metric import Metric
+from hyperbench.errors import BrokenPlugin, Refusal, nearest
 from hyperbench.plugins.contracts import Dataset, Method, Plugin
+from hyperbench.plugins.metric import Metric
 
 P = TypeVar("P", bound=Plugin)
-
-
-class BrokenPlugin(Exception):
-    """A plugin that does not import. The real error is in the message, and is the cause."""
 
 
 class SettingError(Refusal):

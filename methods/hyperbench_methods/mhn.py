@@ -111,7 +111,7 @@ class MHN(Method):
                 tuning.splits(records, model.trellis, self.folds, context.seed),
                 lambda weights, each, start: optimise(weights, each, start).x,
                 lambda z: model.likelihoods(theta(z), work),
-            )[0]
+            )
         found = optimise(model.trellis.weights(), penalty, None, exact=True)
         fitted = theta(found.x).reshape(n, n)
         return Estimate(

@@ -1,5 +1,6 @@
 """The L² model by penalised maximum likelihood, with and without influences between traits."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +18,17 @@ PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 _BASE_RATE_PENALTY = 0.04  # a standard deviation of 5: it only keeps a never-seen trait's rate finite
 
 
+def _ridge(influences: Array) -> tuple[float, Array]:
+    return float((influences**2).sum() / 2), influences
+
+
+def _sparse(influences: Array) -> tuple[float, Array]:
+    """A rounded lasso on each pair of traits, which charges less for a mutual influence than a one-way one."""
+    mutual, one_way = (influences + influences.T) / 2, (influences - influences.T) / 2
+    size = np.sqrt(mutual**2 + 2 * one_way**2 + 0.09)
+    return float((size - 0.3).sum()), (mutual + 2 * one_way) / size
+
+
 class Ridge:
     """Minimises -LL + penalty / 2 · Σ θ[i, j]² over i ≠ j. An infinite penalty leaves only base rates."""
 
@@ -29,33 +41,38 @@ class Ridge:
         penalty: float,
         start: Array | None = None,
         recorder: tuning.Recorder | None = None,
+        sparse: bool = False,
     ) -> tuning.Minimum:
+        """A fit with a recorder is a final one, and is run to full precision."""
         model, n = self.model, self.model.n_traits
+        off_diagonal = 1 - np.eye(n)
         precision = np.zeros(model.size)
-        precision[: n * n] = np.where(np.eye(n), _BASE_RATE_PENALTY, penalty).ravel()
-        free = np.isfinite(precision)
-        x, precision, total = np.zeros(model.size), precision[free], max(weights.sum(), 1)
+        precision[: n * n] = np.where(off_diagonal, penalty, _BASE_RATE_PENALTY).ravel()
+        free, total = np.isfinite(precision), max(weights.sum(), 1)
+        x, weight, shape = np.zeros(model.size), penalty if free.all() else 0, _sparse if sparse else _ridge
         # In these units the curvature is about the same in every direction.
-        units = 1 / np.sqrt(1 + precision * 20 / total)
-        gradient, values = self.work[-2][:-1], self.work[-1]
+        units = 1 / np.sqrt(1 + precision[free] * 20 / total)
+        gradient, values, theta = self.work[-2][:-1], self.work[-1], model.theta(x)
 
         def objective(scaled: Array) -> tuple[float, Array]:
-            x[free] = point = scaled * units
+            x[free] = scaled * units
             model.evaluate(x, weights, self.work)
-            value = float(precision @ point**2 / 2 - values.sum()) / total
+            influences = theta * off_diagonal
+            (cost, slope), (base_cost, base_slope) = shape(influences), _ridge(theta - influences)
+            gradient[: n * n] -= (weight * slope + _BASE_RATE_PENALTY * base_slope).ravel()
+            value = float(weight * cost + _BASE_RATE_PENALTY * base_cost - values.sum()) / total
             if recorder:
                 recorder.note(value, values[0])
-            return value, (precision * point - gradient[free]) * units / total
+            return value, gradient[free] * units / -total
 
         first, bound = (x if start is None else start)[free] / units, tuning.BOUND / units
         found = tuning.minimise(objective, first, -bound, bound, self.max_iterations, recorder is not None)
         x[free] = found.x * units
-        return tuning.Minimum(x, found.value, found.iterations, found.converged, found.reason)
+        return replace(found, x=x)
 
-    def choose(self, penalty: float | None, parts: list[tuple[Array, Array]]) -> tuple[float, list[Array]]:
-        """The given or the best penalty, and each fold's parameters at it."""
+    def choose(self, parts: list[tuple[Array, Array]]) -> float:
         return tuning.choose_penalty(
-            PENALTIES if penalty is None else (penalty,),
+            PENALTIES,
             parts,
             lambda weights, each, start: self.fit(weights, each, start).x,
             lambda x: self.model.likelihoods(x, self.work),
@@ -112,7 +129,5 @@ class Pairwise(RidgeMethod):
         ridge, base = self.ridge(records)
         penalty = self.penalty
         if penalty is None:
-            penalty = ridge.choose(
-                None, tuning.splits(records, ridge.model.trellis, self.folds, context.seed)
-            )[0]
+            penalty = ridge.choose(tuning.splits(records, ridge.model.trellis, self.folds, context.seed))
         return self.estimate(ridge, base, penalty, recorder)

@@ -19,6 +19,7 @@ from hyperbench_methods.hyperhmm import estimate_of, trace_columns
 from hyperbench_methods.pairwise import Pairwise
 
 STRENGTHS = (10_000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
+_NEARBY = (3.0, 1.0, 1 / 3)
 
 
 class HyperHMMSmooth(Pairwise):
@@ -32,18 +33,29 @@ class HyperHMMSmooth(Pairwise):
     citation: ClassVar[str] = f"after {HYPERHMM}"
 
     def fit(self, records: Records, context: Context) -> Estimate:
-        recorder = tuning.Recorder()
+        begun = time.perf_counter()
         ridge, base = self.ridge(records)
         trellis, penalty, strength = ridge.model.trellis, self.penalty, self.strength
+        stalled: list[str] = []
+
+        def centre(weights: Array, penalty: float) -> Rates:
+            """The mean of six pairwise fits: near the chosen penalty, with a ridge and with a sparse shape."""
+            fits: list[tuning.Minimum] = []
+            for factor in _NEARBY:
+                fits.append(ridge.fit(weights, penalty * factor, fits[-2].x if fits else None))
+                fits.append(ridge.fit(weights, penalty * factor, fits[-1].x, sparse=True))
+            stalled[:] = [each.reason for each in fits if not each.converged]
+            return Rates(ridge.model.theta(np.array([each.x for each in fits])), base.rules)
+
         if penalty is None or strength is None:
             parts = tuning.splits(records, trellis, self.folds, context.seed)
-            penalty, fits = ridge.choose(penalty, parts)
-            centres = [Rates(ridge.model.theta(x), base.rules) for x in fits]
-            strength = strength or self._choose_strength(trellis, parts, centres)
-        centre = self.estimate(ridge, base, penalty, recorder)
-        assert isinstance(centre.dynamics, Rates)
-        elapsed = time.perf_counter() - recorder.begun
-        solution, trace = self._em(trellis, centre.dynamics).solve(Problem(trellis.weights(), strength))
+            penalty = ridge.choose(parts) if penalty is None else penalty
+            strength = strength or self._choose_strength(
+                trellis, parts, [centre(train, penalty) for train, _ in parts]
+            )
+        prior = centre(trellis.weights(), penalty)
+        elapsed = time.perf_counter() - begun
+        solution, trace = self._em(trellis, prior).solve(Problem(trellis.weights(), strength))
         chosen = {"penalty": penalty, "strength": strength}
         estimate = estimate_of(
             solution,
@@ -52,13 +64,9 @@ class HyperHMMSmooth(Pairwise):
             trace=trace_columns(replace(trace, seconds=trace.seconds + elapsed)),
             details=chosen | self.error_details(solution.bases),
             chosen=chosen,
-            influence=centre.influence,
+            influence=prior.thetas.mean(axis=0),
         )
-        return (
-            estimate
-            if centre.converged
-            else replace(estimate, converged=False, stop_reason=centre.stop_reason)
-        )
+        return replace(estimate, converged=False, stop_reason=stalled[0]) if stalled else estimate
 
     def _em(self, trellis: Trellis, centre: Rates) -> EM:
         return EM(trellis, centre, self.tolerance, self.max_iterations, tails=False)

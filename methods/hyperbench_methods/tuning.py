@@ -78,18 +78,18 @@ def choose_penalty(
     parts: Sequence[tuple[Array, Array]],
     fit: Callable[[Array, float, Array | None], Array],
     likelihoods: Callable[[Array], Array],
-) -> tuple[float, list[Array]]:
-    """The penalty with the best held-out likelihood, and each fold's fit at it.
+) -> float:
+    """The penalty with the best held-out likelihood.
 
     Penalties are tried from the strongest down, each from the last one's fit, until two in a row are worse.
     """
-    best, best_score, best_fits, worse = penalties[0], -np.inf, [], 0
+    best, best_score, worse = penalties[0], -np.inf, 0
     fits: Sequence[Array | None] = [None] * len(parts)
     for penalty in penalties if parts else ():
         fits = found = [fit(train, penalty, start) for (train, _), start in zip(parts, fits, strict=True)]
         total = sum(score(test, likelihoods(x)) for (_, test), x in zip(parts, found, strict=True))
-        if total > best_score + 1e-6 or not best_fits:
-            best, best_score, best_fits, worse = penalty, total, found, 0
+        if total > best_score + 1e-6:
+            best, best_score, worse = penalty, total, 0
         elif (worse := worse + 1) == 2:
             break
-    return best, best_fits
+    return best

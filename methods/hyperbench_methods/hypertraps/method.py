@@ -137,6 +137,8 @@ class HyperTraPS(HiddenMethod):
         ]
         bases = np.mean([model.bases(x) for x in draws], axis=0) if model and model.trellis.hidden else None
         details |= {
+            "paper_rule_met": details["paper_rule_iteration"] is not None,
+            "chain_seconds": details["paper_rule_seconds"] or (now - begun) / n_chains,
             "likelihood": "exact" if model else "sampled",
             **diagnosis._asdict(),
             "ess_per_second": diagnosis.ess / (time.perf_counter() - begun),

@@ -1,0 +1,3 @@
+from hyperbench.cli.app import main
+
+main()

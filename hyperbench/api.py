@@ -1,0 +1,170 @@
+"""What each command does, for Python. The command line only parses and prints."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from hyperbench.data.options import ReadOptions
+from hyperbench.data.records import Records
+from hyperbench.errors import BrokenPlugin
+from hyperbench.experiment import document
+from hyperbench.experiment.backends import Dask, Local
+from hyperbench.experiment.execute import execute, finished
+from hyperbench.experiment.plan import Plan, Run, make_plan
+from hyperbench.experiment.store import Store
+from hyperbench.fitting.default import DEFAULT_METHOD, fit_named
+from hyperbench.fitting.fit import FILE_NAME, Fit, load
+from hyperbench.fitting.sources import load_dataset, records_of
+from hyperbench.folder import OutputFolder
+from hyperbench.plugins import registry
+from hyperbench.plugins.contracts import Data
+
+if TYPE_CHECKING:  # the report's libraries take seconds to import
+    from hyperbench.report.experiment_report import Report
+
+PathLike = str | os.PathLike[str]
+Progress = Callable[[Run], None]
+A_FIT = "a fit"
+COMPARISON_SAMPLER_SECONDS = 10
+
+
+def _options(given: Mapping[str, Any]) -> ReadOptions:
+    try:
+        return ReadOptions.model_validate(given)
+    except ValidationError as error:
+        raise registry.explain(error, "read", list(ReadOptions.model_fields)) from None
+
+
+def read(data: Any, *, noisy: bool = False, **options: Any) -> Records:
+    """Records from a path, a dataset's name, a DataFrame or an array.
+
+    The options are tree, losses, missing, id, time, ignore and sheet. `noisy` lets a trait disappear
+    between visits, for methods with error rates.
+    """
+    return records_of(data, _options(options), noisy)
+
+
+def simulate(name: str, *, seed: int = 0, **settings: Any) -> Data:
+    """A dataset's records, and its true dynamics if it has them."""
+    return load_dataset(name, settings, seed)
+
+
+def fit(data: Any, method: str | None = None, *, seed: int = 0, jobs: int = 1, **settings: Any) -> Fit:
+    """Fit a method to anything that `read` takes or returns. Keywords are `read`'s options and the method's settings."""
+    options = {key: settings.pop(key) for key in ReadOptions.model_fields if key in settings}
+    noisy = bool(registry.methods.create(method or DEFAULT_METHOD, settings).noise)
+    return fit_named(method, settings, records_of(data, _options(options), noisy, seed), seed, jobs)
+
+
+def write_fit(result: Fit, out: PathLike) -> list[str]:
+    """Write a fit's tables, figures and report, and return its findings."""
+    from hyperbench.report.fit_report import fit_files
+
+    folder = OutputFolder(Path(out), A_FIT)
+    files, findings = fit_files(result)
+    with folder.locked():
+        folder.publish(files)
+    return findings
+
+
+def experiment_folder(out: PathLike, name: str) -> OutputFolder:
+    return OutputFolder(Path(out), f"the experiment '{name}'")
+
+
+def _publish(folder: OutputFolder) -> "Report":
+    from hyperbench.experiment.results import Results
+    from hyperbench.report.experiment_report import experiment_files
+
+    files, made = experiment_files(Results(Store(folder.path)))
+    folder.publish(files)
+    return made
+
+
+def run_plan(
+    plan: Plan,
+    out: PathLike,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    retry_failed: bool = False,
+    progress: Progress = lambda _: None,
+) -> "Report":
+    folder, store = experiment_folder(out, plan.document.spec.name), Store(Path(out))
+    backend = Dask(scheduler) if scheduler else Local(jobs)
+    with folder.locked():
+        standing = finished(plan, store, retry_failed)
+        store.begin(plan.manifest())
+        execute(plan, store, backend, standing, progress)
+        return _publish(folder)
+
+
+def run(
+    experiment: PathLike | dict[str, Any],
+    out: PathLike,
+    *,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    allow_code: bool = False,
+    retry_failed: bool = False,
+) -> "Report":
+    """Run what is missing of an experiment (a path, a bundled name or a dict), and write its report."""
+    if isinstance(experiment, dict):
+        found = document.from_mapping({"name": "experiment", **experiment}, "the experiment", Path())
+    else:
+        found = document.read_document(Path(experiment))
+    return run_plan(make_plan(found, allow_code), out, jobs, scheduler, retry_failed)
+
+
+def comparison_plan(
+    records: Records, methods: Iterable[str], folds: int, seed: int, plugins: Iterable[PathLike] = ()
+) -> Plan:
+    """With no methods named: all that are installed, take the records, and need no outside program."""
+    names = list(dict.fromkeys(methods))
+    if not names:
+        for name in registry.methods.names():
+            try:
+                method = registry.methods.create(name)
+            except (BrokenPlugin, registry.SettingError):
+                continue
+            names += [name] * (not method.skip(records) and method.for_warm_up() is not None)
+    entries = [
+        {"name": name, **({"max_seconds": COMPARISON_SAMPLER_SECONDS} if name == "hypertraps" else {})}
+        for name in names
+    ]
+    label = Path(records.source).name
+    content = {
+        "name": f"Which method for {label}?",
+        "seeds": [seed],
+        "folds": folds,
+        "plugins": list(map(str, plugins)),
+        "datasets": [{"path": label, "label": label}],
+        "methods": entries,
+    }
+    return make_plan(document.from_mapping(content, "compare", Path()), allow_code=True, given=Data(records))
+
+
+def compare(
+    data: Any,
+    out: PathLike,
+    methods: Iterable[str] = (),
+    *,
+    folds: int = 5,
+    seed: int = 0,
+    jobs: int = 1,
+    **options: Any,
+) -> "Report":
+    """Rank methods by how well they predict unseen records of the data."""
+    return run_plan(
+        comparison_plan(records_of(data, _options(options), seed=seed), methods, folds, seed), out, jobs
+    )
+
+
+def rebuild(out: PathLike) -> "Report | list[str]":
+    """Write a folder's report again from what is stored there. A fit's gives only its findings."""
+    if (Path(out) / FILE_NAME).exists():
+        return write_fit(load(out), out)
+    folder = experiment_folder(out, Store(Path(out)).manifest()["name"])
+    with folder.locked():
+        return _publish(folder)

@@ -1,0 +1,138 @@
+"""The commands on many runs: run, compare and report."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from hyperbench.cli import arguments as a
+from hyperbench.cli.console import notice, progress, say
+
+if TYPE_CHECKING:
+    from hyperbench.experiment.plan import Plan
+    from hyperbench.report.experiment_report import Report
+
+
+def _carry_out(
+    plan: "Plan", out: Path, jobs: int, scheduler: str | None = None, retry_failed: bool = False
+) -> "Report":
+    from hyperbench import api
+
+    with progress(len(plan.runs), "Running (a method's first use compiles it)") as advance:
+        return api.run_plan(
+            plan,
+            out,
+            jobs,
+            scheduler,
+            retry_failed,
+            lambda run: advance(f"{run.row['method']} on {run.row['dataset']}"),
+        )
+
+
+def _conclude(made: "Report", out: Path) -> None:
+    unfinished = made.runs[made.runs.status != "ok"].drop_duplicates(["status", "reason"])
+    for run in unfinished.head(20).itertuples():
+        notice(f"{run.status}: {run.method} on {run.dataset}: {run.reason}")
+    say("\n".join([*made.findings, f"Report: {out / 'report.html'}"]))
+    raise Exit(int((made.runs.status == "failed").any()))
+
+
+def run(
+    experiment: Annotated[
+        str, Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as quick.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="By default results/NAME. Running again resumes.")
+    ] = None,
+    jobs: a.Jobs = 1,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the file and list the runs.")] = False,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Let the file load local code or run a program.")
+    ] = False,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Redo runs that failed or timed out.")
+    ] = False,
+) -> None:
+    """Run an experiment and write its report."""
+    from hyperbench import api
+    from hyperbench.experiment.document import read_document
+    from hyperbench.experiment.execute import finished
+    from hyperbench.experiment.plan import make_plan
+    from hyperbench.experiment.store import Store
+
+    document = read_document(experiment)
+    out = out or Path("results") / Path(experiment).stem
+    api.experiment_folder(out, document.spec.name)
+    plan = make_plan(document, allow_code)
+    if not dry_run:
+        _conclude(_carry_out(plan, out, jobs, scheduler, retry_failed), out)
+    standing = finished(plan, Store(out), retry_failed)
+    for each in plan.runs:
+        row = each.row
+        size = f"L = {row['n_traits']}, {row['n_records']} records" if row["n_records"] else "not available"
+        say(
+            f"{'stored' if each.key in standing else 'to do '}  {row['method']} on {row['dataset']} ({size}), seed {row['seed']}"
+        )
+    say(f"{len(plan.runs):,} runs, {sum(each.key not in standing for each in plan.runs):,} to do.")
+
+
+def compare(
+    data: a.Data,
+    out: a.Out,
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeat it. By default, all that apply.")
+    ] = None,
+    folds: Annotated[int, Option(min=2, max=1000, help="Of the cross-validation.")] = 5,
+    seed: a.Seed = 0,
+    jobs: a.Jobs = 1,
+    plugin: a.Plugins = None,
+    tree: a.Tree = None,
+    losses: a.Losses = False,
+    missing: a.Missing = None,
+    id_: a.Id = None,
+    time: a.Time = None,
+    ignore: a.Ignore = None,
+    sheet: a.Sheet = None,
+) -> None:
+    """Say which method predicts this data best."""
+    from hyperbench import api
+    from hyperbench.data.options import ReadOptions
+    from hyperbench.fitting.sources import records_of
+
+    a.load_plugins(plugin)
+    options = ReadOptions(
+        tree=tree,
+        losses=losses,
+        missing=tuple(missing or ()),
+        id=id_,
+        time=time,
+        ignore=tuple(ignore or ()),
+        sheet=sheet,
+    )
+    records = records_of(data, options, seed=seed)
+    notice(records.describe())
+    made = _carry_out(api.comparison_plan(records, method or (), folds, seed, plugin or ()), out, jobs)
+    say(f"{'method':<20}{'held out':>10}   behind the best")
+    for row in made.scores.itertuples():
+        say(
+            f"{row.method:<20}{row.held_out_log_likelihood:>10.3f}   {row.behind_best:.3f} ± {row.paired_standard_error:.3f}".removesuffix(
+                " ± nan"
+            )
+        )
+    if len(made.consensus.columns):
+        pairs = [f"{row.before} before {row.after}" for row in made.consensus.head(10).itertuples()]
+        say(f"All methods agree on: {'; '.join(pairs) or 'no ordering'}{'; …' * (len(made.consensus) > 10)}.")
+    _conclude(made, out)
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of run, compare or fit.")],
+) -> None:
+    """Write the report again from stored results, fitting nothing."""
+    from hyperbench import api
+
+    made = api.rebuild(folder)
+    say(
+        "\n".join([*(made if isinstance(made, list) else made.findings), f"Report: {folder / 'report.html'}"])
+    )

@@ -1,0 +1,122 @@
+"""The commands on one dataset: fit, predict and simulate."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hyperbench.cli import arguments as a
+from hyperbench.cli.console import notice, progress, say
+from hyperbench.errors import Refusal
+
+
+def fit(
+    data: a.Data,
+    out: a.Out,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="By default hyperhmm-smooth, with a bootstrap.")
+    ] = None,
+    settings: a.Settings = None,
+    seed: a.Seed = 0,
+    jobs: a.Jobs = 1,
+    plugin: a.Plugins = None,
+    tree: a.Tree = None,
+    losses: a.Losses = False,
+    missing: a.Missing = None,
+    id_: a.Id = None,
+    time: a.Time = None,
+    ignore: a.Ignore = None,
+    sheet: a.Sheet = None,
+) -> None:
+    """Fit one method, and write its tables, figures and report."""
+    from hyperbench import api
+    from hyperbench.data.options import ReadOptions
+    from hyperbench.fitting.default import DEFAULT_METHOD, fit_named
+    from hyperbench.fitting.sources import records_of
+    from hyperbench.folder import OutputFolder
+    from hyperbench.plugins import registry
+
+    a.load_plugins(plugin)
+    OutputFolder(out, api.A_FIT)
+    given, name = a.parse_settings(settings), method or DEFAULT_METHOD
+    options = ReadOptions(
+        tree=tree,
+        losses=losses,
+        missing=tuple(missing or ()),
+        id=id_,
+        time=time,
+        ignore=tuple(ignore or ()),
+        sheet=sheet,
+    )
+    records = records_of(data, options, bool(registry.methods.create(name, given).noise), seed)
+    notice(records.describe())
+    with progress(None, f"Fitting {name} (its first use compiles it)"):
+        findings = api.write_fit(fit_named(method, given, records, seed, jobs), out)
+    say("\n".join([*findings, f"Report: {out / 'report.html'}"]))
+
+
+def predict(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `hyperbench fit`.")],
+    state: Annotated[
+        str, Argument(metavar="STATE", help="Bits, or trait names joined by commas; 'start' for none.")
+    ],
+    paths: Annotated[int, Option(min=1, max=1000, help="How many of the likeliest paths to give.")] = 3,
+    as_json: a.Json = False,
+) -> None:
+    """The next trait, and the likeliest remaining paths, from a state."""
+    from hyperbench.archive import to_json
+    from hyperbench.fitting import predict as prediction
+    from hyperbench.fitting.fit import load
+
+    found = load(folder)
+    notice(f"A fit by {found.summary['method']}. {found.records.describe()}")
+    if not found.summary["converged"]:
+        notice("The fit did not converge, so these probabilities may be wrong.")
+    result = prediction.predict(found, state, paths)
+    if as_json:
+        return say(to_json(result).rstrip())
+    say(f"From {result['state']}. {result['support']}")
+    if result["next"]:
+        say(
+            "Next trait"
+            + (f" (± one standard deviation; {result['uncertainty']}):" if "sd" in result else ":")
+        )
+        width = max(map(len, result["next"]))
+        for trait, probability in result["next"].items():
+            say(
+                f"  {trait:<{width}}  {probability:.3f}"
+                + (f" ± {result['sd'][trait]:.3f}" if "sd" in result else "")
+            )
+        say("Likeliest paths from here" + (":" if result["paths_proven"] else " (by beam search):"))
+        for path in result["paths"]:
+            say(f"  {path['probability']:<8.3g}  {' → '.join(path['path'])}")
+    return None
+
+
+def simulate(
+    name: Annotated[str, Argument(metavar="NAME", help="A dataset, such as double.")],
+    out: Annotated[
+        Path, Option(metavar="FILE", help="A table if it ends in .csv or .tsv, otherwise bit strings.")
+    ],
+    settings: a.Settings = None,
+    seed: a.Seed = 0,
+    force: Annotated[bool, Option("--force", help="Replace the file if it holds something else.")] = False,
+) -> None:
+    """Write a synthetic dataset."""
+    from hyperbench.archive import write_atomically
+    from hyperbench.data.write import to_text
+    from hyperbench.fitting.sources import load_dataset
+
+    if out.suffix.lower() in (".xlsx", ".xls", ".ods") or out.is_dir():
+        raise Refusal(f"{out}: give the name of a .csv, .tsv or .txt file.")
+    records = load_dataset(name, a.parse_settings(settings), seed).records
+    content = to_text(records, out.suffix.lower()).encode()
+    if out.exists() and not force and out.read_bytes() not in (content, b""):
+        raise Refusal(f"{out} already holds something else. Choose another --out, or give --force.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, content)
+    flags = " --id id --time time" * (records.kind == "series") + " --losses" * records.losses
+    say(
+        f"Wrote {records.n_records:,} {records.kind} of {records.n_traits} traits to {out}."
+        + f" Read it with{flags}." * bool(flags)
+    )

@@ -1,0 +1,55 @@
+"""The commands on plugins: list and check."""
+
+import textwrap
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from hyperbench.cli import arguments as a
+from hyperbench.cli.console import say
+
+
+def list_(as_json: a.Json = False, plugin: a.Plugins = None) -> None:
+    """Methods, datasets and metrics, with their settings and whether they are available."""
+    from hyperbench.archive import to_json
+    from hyperbench.experiment.document import bundled
+    from hyperbench.plugins.listing import list_plugins
+
+    a.load_plugins(plugin)
+    found = list_plugins()
+    if as_json:
+        return say(to_json({**found, "experiments": list(bundled())}).rstrip())
+    for kind, plugins in found.items():
+        say(f"{kind.capitalize()}:")
+        for about in plugins:
+            say(f"  {about['name']:<24} {about['description']}")
+            settings = [
+                f"{key}={to_json(each['default'], None).strip()}" for key, each in about["settings"].items()
+            ]
+            for line in filter(
+                None, (", ".join(settings), about["reason"] and f"UNAVAILABLE: {about['reason']}")
+            ):
+                say(
+                    textwrap.fill(
+                        line, 110, initial_indent=" " * 29, subsequent_indent=" " * 29, break_on_hyphens=False
+                    )
+                )
+        say()
+    return say(f"Experiments: {', '.join(bundled())}\n`hyperbench list --json` describes each setting.")
+
+
+def check(
+    method: Annotated[str, Argument(metavar="METHOD", help="The method's name.")],
+    settings: a.Settings = None,
+    plugin: a.Plugins = None,
+) -> None:
+    """Check that a method keeps the plugin contract."""
+    from hyperbench.plugins import registry
+    from hyperbench.plugins.conformance import check_method
+
+    a.load_plugins(plugin)
+    failed = False
+    for name, problem in check_method(registry.methods.create(method, a.parse_settings(settings))):
+        say(f"FAIL  {name}: {problem}" if problem else f"ok    {name}")
+        failed |= bool(problem)
+    raise Exit(int(failed))

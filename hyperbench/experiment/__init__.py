@@ -1,0 +1,1 @@
+"""Experiments: YAML, then a plan, then execution, then the store."""

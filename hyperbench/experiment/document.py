@@ -1,0 +1,117 @@
+"""An experiment's YAML, with the line of everything in it."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from hyperbench.data import limits
+from hyperbench.errors import Refusal, nearest
+from hyperbench.experiment.spec import Claim, Quantity, Spec
+
+Place = tuple[str | int, ...]
+_MOST_BYTES = 1_000_000
+_MOST_NODES = 300_000  # with aliases written out
+
+
+@dataclass(frozen=True)
+class Document:
+    spec: Spec
+    source: str
+    folder: Path
+    lines: dict[Place, int]
+
+    def refusal(self, place: Place, message: object) -> Refusal:
+        return _refusal(self.source, self.lines, place, message)
+
+
+def _refusal(source: str, lines: dict[Place, int], place: Place, message: object) -> Refusal:
+    line = next((lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in lines), None)
+    where = "".join(
+        f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place if part != ""
+    ).lstrip(".")
+    return Refusal(
+        source + (f", line {line}" if line else "") + (f" ({where})" if where else "") + f": {message}"
+    )
+
+
+def bundled() -> dict[str, Path]:
+    """The experiments of the checkout, or else of the installed package."""
+    checkout, installed = Path(__file__).parents[2], find_spec("hyperbench_experiments")
+    if (checkout / "pyproject.toml").exists() or installed is None:
+        folder = checkout / "experiments"
+    else:
+        folder = Path(next(iter(installed.submodule_search_locations or ())))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _index(root: yaml.Node, source: str) -> dict[Place, int]:
+    lines: dict[Place, int] = {}
+    todo: list[tuple[Place, yaml.Node]] = [((), root)]
+    while todo:
+        place, node = todo.pop()
+        children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
+        if isinstance(node, yaml.MappingNode):
+            children = [
+                (key.value if isinstance(key.value, str) else "?", key, value) for key, value in node.value
+            ]
+        elif isinstance(node, yaml.SequenceNode):
+            children = [(i, each, each) for i, each in enumerate(node.value)]
+        for name, start, child in children:
+            line = start.start_mark.line + 1
+            if (*place, name) in lines:
+                raise Refusal(f"{source}, line {line}: '{name}' is given twice. Keep one.")
+            lines[*place, name] = line
+            todo.append(((*place, name), child))
+        if len(lines) > _MOST_NODES or len(place) > 20:
+            raise Refusal(
+                f"{source}: with its aliases written out, it is past the limit of {_MOST_NODES:,} values or 20 levels."
+            )
+    return lines
+
+
+def from_mapping(content: Any, source: str, folder: Path, lines: dict[Place, int] | None = None) -> Document:
+    lines = lines or {}
+    if not isinstance(content, dict):
+        raise Refusal(f"{source}: an experiment is a mapping with the keys datasets and methods.")
+    try:
+        return Document(Spec.model_validate(content), source, folder, lines)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        place = problem["loc"]
+        models: dict[int, type[BaseModel]] = {1: Spec, 3: Claim, 4: Quantity}
+        if problem["type"] == "extra_forbidden":
+            message = f"There is no key '{place[-1]}'. {nearest(place[-1], models[len(place)].model_fields)}"
+        else:
+            message = problem["msg"].removeprefix("Value error, ") + "."
+        raise _refusal(source, lines, place, message) from None
+
+
+def read_document(experiment: str | Path) -> Document:
+    """From a path, or the name of a bundled experiment."""
+    path = Path(experiment)
+    if not path.is_file():
+        if str(experiment) not in bundled():
+            raise Refusal(
+                f"'{experiment}' is neither a file nor a bundled experiment. {nearest(path.stem, bundled())}"
+            )
+        path = bundled()[str(experiment)]
+    text = limits.read_text(path, _MOST_BYTES)
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        lines = _index(root, str(experiment)) if root else {}
+        content = yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        if isinstance(error, Refusal):
+            raise
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        raise Refusal(
+            f"{experiment}{where}: not valid YAML: {getattr(error, 'problem', None) or error}."
+        ) from None
+    if isinstance(content, dict):
+        content.setdefault("name", path.stem)
+    return from_mapping(content, str(experiment), path.parent, lines)

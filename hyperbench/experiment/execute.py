@@ -1,0 +1,98 @@
+"""Carrying out a plan: only what the store lacks, each result stored as it arrives."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from hyperbench.archive import Damaged
+from hyperbench.experiment.backends import Backend
+from hyperbench.experiment.plan import Plan, Run
+from hyperbench.experiment.store import Store
+from hyperbench.experiment.task import Result, Task
+
+log = logging.getLogger(__name__)
+
+
+def _limits(task: Task) -> list[float | None]:
+    return [task.timeout_seconds, task.memory_mb]
+
+
+def finished(plan: Plan, store: Store, retry_failed: bool = False) -> dict[str, str]:
+    """The status of each stored result that still stands, by key.
+
+    A skip is decided afresh, since its cause may be gone. A failure stands until the limits change.
+    """
+    standing = {}
+    for run in plan.runs:
+        try:
+            result = store.get(run.key) if isinstance(run.work, Task) else None
+        except Damaged as error:
+            log.warning(
+                "%s %s on %s, seed %s, is redone.",
+                error,
+                *(run.row[k] for k in ("method", "dataset", "seed")),
+            )
+            continue
+        if result is not None and isinstance(run.work, Task):
+            status, same_limits = result.values["status"], result.values.get("limits") == _limits(run.work)
+            if status == "ok" or (status != "skipped" and same_limits and not retry_failed):
+                standing[run.key] = status
+    return standing
+
+
+def _ladders(plan: Plan) -> list[list[Run]]:
+    """Runs that differ only in size, smallest first. One ladder is climbed in order, whatever the backend."""
+    ladders: dict[tuple[Any, ...], list[Run]] = {}
+    for run in plan.runs:
+        name = (run.row["method"], run.row["dataset"], run.row["seed"], *sorted(run.sizes))
+        ladders.setdefault(name, []).append(run)
+    return [
+        sorted(runs, key=lambda run: [_size(run, name) for name in sorted(run.sizes)])
+        for runs in ladders.values()
+    ]
+
+
+def _size(run: Run, name: str) -> float:
+    return float(run.sizes[name] or 0)
+
+
+def execute(
+    plan: Plan, store: Store, backend: Backend, standing: dict[str, str], done: Callable[[Run], None]
+) -> None:
+    """On Ctrl-C or a full disk the workers are killed, and what was stored stays."""
+    locks = {run.key: threading.Lock() for run in plan.runs}  # equal runs under two labels are done once
+    stopping = threading.Event()
+
+    def settle(run: Run, timed_out: list[Run]) -> Result:
+        if isinstance(run.work, Result):
+            return run.work
+        for smaller in timed_out:
+            if all(_size(run, name) >= _size(smaller, name) for name in run.sizes):
+                size = ", ".join(f"{name} = {value}" for name, value in smaller.sizes.items())
+                return Result.without_fit("skipped", f"a smaller size ({size}) timed out")
+        result = backend.run(run.work)
+        result.values["limits"] = _limits(run.work)
+        return result
+
+    def climb(ladder: list[Run]) -> None:
+        timed_out: list[Run] = []
+        for run in ladder:
+            if stopping.is_set():
+                return
+            with locks[run.key]:
+                if run.key not in standing:
+                    result = settle(run, timed_out)
+                    store.put(run.key, result)
+                    standing[run.key] = result.values["status"]
+            timed_out += [run] * (standing[run.key] == "timeout")
+            done(run)
+
+    with ThreadPoolExecutor(backend.slots) as pool:
+        try:
+            for future in as_completed([pool.submit(climb, ladder) for ladder in _ladders(plan)]):
+                future.result()
+        finally:
+            stopping.set()
+            backend.close()

@@ -1,0 +1,192 @@
+"""An experiment as a list of runs, each with its data and its key. Planning fits nothing."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from hyperbench import machine
+from hyperbench.cube.storage import to_arrays
+from hyperbench.data import limits
+from hyperbench.data.options import ReadOptions
+from hyperbench.data.read import read_records
+from hyperbench.errors import BrokenPlugin, Refusal, nearest
+from hyperbench.experiment.document import Document
+from hyperbench.experiment.keys import array_digest, digest
+from hyperbench.experiment.sweep import Variant, expand
+from hyperbench.experiment.task import Result, Task, task_code
+from hyperbench.fitting.sources import load_dataset
+from hyperbench.plugins import registry
+from hyperbench.plugins.contracts import Data, Method
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`work` is a task, or the result if that is known without one. `row` says which run it is."""
+
+    key: str
+    row: dict[str, Any]
+    sizes: dict[str, Any]
+    work: Task | Result
+
+
+@dataclass(frozen=True)
+class Plan:
+    document: Document
+    metrics: tuple[str, ...]
+    cases: list[dict[str, Any]]
+    runs: list[Run]
+
+    def manifest(self) -> dict[str, Any]:
+        """All that the report needs beside the results."""
+        spec = self.document.spec
+        return {
+            **spec.model_dump(include={"name", "description", "timeout_seconds", "folds", "claims", "show"}),
+            "metrics": self.metrics,
+            "cases": self.cases,
+            "runs": [{**run.row, "key": run.key} for run in self.runs],
+        }
+
+
+def _local_plugins(document: Document, allow_code: bool) -> tuple[tuple[str, str], ...]:
+    if document.spec.plugins and not allow_code:
+        raise document.refusal(
+            ("plugins",), "This loads local code. If you trust the file, give --allow-code."
+        )
+    plugins = []
+    for i, name in enumerate(document.spec.plugins):
+        try:
+            plugins.append(
+                (limits.read_text(document.folder / name, limits.FILE_BYTES), str(document.folder / name))
+            )
+            registry.load_local(*plugins[-1])
+        except (Refusal, BrokenPlugin) as error:
+            raise document.refusal(("plugins", i), error) from None
+    return tuple(plugins)
+
+
+def _check_names(
+    document: Document, metrics: tuple[str, ...], datasets: list[Variant], methods: list[Variant]
+) -> None:
+    def check(place: tuple[str | int, ...], name: str | None, valid: set[str]) -> None:
+        if name is not None and name not in valid:
+            raise document.refusal(place, f"There is no '{name}' here. {nearest(name, valid)}")
+
+    for i, name in enumerate(metrics):
+        check(("metrics", i), name, {*registry.metrics.names()})
+    labels = {each.label for each in methods}
+    choices = {
+        "method": labels,
+        "versus": labels | {"truth"},
+        "dataset": {each.label for each in datasets},
+        "metric": {*metrics},
+    }
+    for i, claim in enumerate(document.spec.claims):
+        for part in ("value", "divided_by"):
+            for key, valid in choices.items():
+                check(("claims", i, part, key), getattr(getattr(claim, part), key, None), valid)
+
+
+def _load(document: Document, dataset: Variant, seed: int, noisy: bool) -> Data | Result:
+    """A bad file refuses the experiment. A dataset that cannot be had costs only its own runs."""
+    if dataset.path and isinstance(dataset.checked, ReadOptions):
+        try:
+            return Data(read_records(dataset.path, dataset.checked, noisy))
+        except Refusal as error:
+            raise document.refusal(dataset.place, error) from None
+    try:
+        if dataset.checked is None:
+            raise dataset.broken or AssertionError
+        return load_dataset(dataset.name, dataset.checked.model_dump(exclude_unset=True), seed)
+    except Refusal as error:
+        return Result.without_fit("skipped", error)
+    except Exception as error:
+        return Result.of_error(error)
+
+
+def make_plan(document: Document, allow_code: bool = False, given: Data | None = None) -> Plan:
+    """`given` stands in for every dataset, for data that has been read already."""
+    spec, plugins = document.spec, _local_plugins(document, allow_code)
+    datasets, methods = expand(document, allow_code)
+    metrics = tuple(registry.metrics.names() if spec.metrics is None else spec.metrics)
+    _check_names(document, metrics, datasets, methods)
+    noisy = any(isinstance(each.checked, Method) and each.checked.noise for each in methods)
+    codes = {each.name: task_code(each.name, metrics) for each in methods if each.checked}
+    identities = [
+        digest(
+            each.name,
+            each.checked.model_dump(),
+            each.checked.fingerprint(),
+            codes[each.name],
+            machine.versions(),
+        )
+        if isinstance(each.checked, Method)
+        else ""
+        for each in methods
+    ]
+    loaded: dict[int, Data | Result] = {}
+    cases: dict[int, dict[str, Any]] = {}
+    runs = []
+    # Seeds are outermost, so that repeats are spread over the whole experiment and not run back to back.
+    for seed in spec.seeds:
+        for case, dataset in enumerate(datasets):
+            if case not in loaded or (isinstance(loaded[case], Data) and not dataset.path):
+                loaded[case] = given or _load(document, dataset, seed, noisy)
+            data = loaded[case]
+            records, truth = data if isinstance(data, Data) else (None, None)
+            arrays = to_arrays(truth, "truth") if truth else None
+            data_key = records and digest(records.digest, array_digest(arrays or {}))
+            if case not in cases:
+                cases[case] = _case(dataset, data)
+                if records and not given and (truth is None or case < 20):
+                    log.info("%s", records.describe())
+            for method, identity in zip(methods, identities, strict=True):
+                if not method.takes(dataset):
+                    continue
+                row = {
+                    "method": method.label,
+                    "dataset": dataset.label,
+                    "n_traits": records.n_traits if records else dataset.settings.get("n_traits"),
+                    "n_records": records.n_records if records else None,
+                    "seed": seed,
+                    "case": case,
+                    "family": method.stem,
+                    "data": data_key,
+                }
+                work: Task | Result
+                if not isinstance(data, Data):
+                    work = data
+                elif method.checked is None:
+                    work = Result.of_error(method.broken or AssertionError())
+                else:
+                    settings = method.checked.model_dump(exclude_unset=True)
+                    ends = (codes[method.name], spec.timeout_seconds, spec.memory_mb)
+                    work = Task(
+                        method.name, settings, data.records, arrays, seed, spec.folds, metrics, plugins, *ends
+                    )
+                key = (
+                    digest(identity, data_key, seed, spec.folds, metrics)
+                    if isinstance(work, Task)
+                    else digest(row)
+                )
+                runs.append(Run(key, row, dataset.sizes(), work))
+    return Plan(document, metrics, list(cases.values()), runs)
+
+
+def _case(dataset: Variant, data: Data | Result) -> dict[str, Any]:
+    case = {
+        "label": dataset.label,
+        "family": dataset.stem,
+        "settings": dataset.settings,
+        "sizes": list(dataset.sizes()),
+    }
+    if isinstance(data, Result):
+        return case
+    records = data.records
+    return case | {
+        "traits": records.traits,
+        "losses": records.losses,
+        "read": records.describe(),
+        "citation": records.citation,
+    }

@@ -1,0 +1,152 @@
+"""A store read back as tables. Nothing here fits a method."""
+
+import itertools
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hyperbench.archive import Damaged
+from hyperbench.arrays import Array
+from hyperbench.cube.dynamics import Dynamics, Matrix
+from hyperbench.cube.storage import from_arrays
+from hyperbench.experiment.store import Store
+from hyperbench.experiment.task import Result
+from hyperbench.metrics.scoring import score_all
+from hyperbench.plugins.metric import Subject
+
+COLUMNS = (
+    *("method", "dataset", "n_traits", "n_records", "seed", "status", "reason", "fit_seconds", "iterations"),
+    *("converged", "peak_memory_mb", "stop_reason", "log_likelihood", "warm_up_seconds", "timing"),
+)
+INTERNAL = ("case", "family", "data", "key")
+_NOT_COLUMNS = {
+    "format_version",
+    "method",
+    "seed",
+    "kind",
+    "citation",
+    "caveat",
+    "traceback",
+    "neighbours",
+    "overloaded",
+}
+_MOST_PAIRED = 16  # with more methods than this, each is compared with the first alone
+
+
+def _timing(values: dict[str, Any]) -> str | None:
+    """Times are pooled only where this label is the same."""
+    if "machine" not in values:
+        return None
+    neighbours = values.get("neighbours", 0)
+    sharing = (
+        f", beside up to {neighbours} other run{'s' * (neighbours > 1)}"
+        if neighbours
+        else ", under load" * values.get("overloaded", False)
+    )
+    return str(values["machine"]["name"] + sharing)
+
+
+class Results:
+    def __init__(self, store: Store) -> None:
+        self.store, self.manifest = store, store.manifest()
+        self.cases: list[dict[str, Any]] = self.manifest["cases"]
+        self.values: dict[str, dict[str, Any]] = {}
+        self.result = lru_cache(maxsize=64)(self._result)
+        rows = []
+        for row in self.manifest["runs"]:
+            result = self.result(row["key"])
+            values = self.values[row["key"]] = result.values
+            flat = {**values.get("fit", {}), **values}
+            scalars = {
+                k: v for k, v in flat.items() if not isinstance(v, list | dict) and k not in _NOT_COLUMNS
+            }
+            if "held_out" in result.arrays:
+                scalars["held_out_log_likelihood"] = result.arrays["held_out"].mean()
+            rows.append({**scalars, **row, "timing": _timing(values)})
+        runs = pd.DataFrame(rows)
+        self.runs = runs.reindex(columns=[*COLUMNS, *(name for name in runs if name not in COLUMNS)])
+        self.runs = self.runs.astype(
+            {"n_traits": "Int64", "n_records": "Int64", "iterations": "Int64", "converged": "boolean"}
+        )
+        self.ok = self.runs[self.runs.status == "ok"]
+        self.methods: list[str] = list(dict.fromkeys(self.runs.method))
+        self._namesakes = pd.Series([case["label"] for case in self.cases]).value_counts()
+
+    def _result(self, key: str) -> Result:
+        try:
+            return self.store.get(key) or Result.without_fit(
+                "skipped", "not run yet; run the experiment again to resume"
+            )
+        except Damaged:
+            return Result.without_fit(
+                "failed", f"store/{key}.npz is damaged; run the experiment again to redo it"
+            )
+
+    def title(self, case: int) -> str:
+        """A dataset's label, with its size if another has the same label."""
+        about = self.cases[case]
+        names = {"n_traits": "L", "n_records": "N"}
+        sizes = [f"{names.get(name, name)} = {about['settings'][name]}" for name in about["sizes"]]
+        return (
+            ", ".join([about["label"], *sizes])
+            if self._namesakes[about["label"]] > 1
+            else str(about["label"])
+        )
+
+    def array(self, key: str, name: str) -> Array | None:
+        return self.result(key).arrays.get(name)
+
+    def dynamics(self, key: str) -> Dynamics | None:
+        arrays = self.result(key).arrays
+        return (
+            from_arrays(arrays, "dynamics") if any(name.startswith("dynamics.") for name in arrays) else None
+        )
+
+    def subject(self, key: str) -> Subject:
+        values, arrays = self.values[key], self.result(key).arrays
+        ordering = Matrix(arrays["matrices.ordering"], values["fit"]["monte_carlo_error"])
+        return Subject(
+            ordering, Matrix(arrays["matrices.precedence"], values["precedence_error"]), self.dynamics(key)
+        )
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """Each run against the truth, as stored, and against the other methods on the same data."""
+        rows = []
+        together: dict[tuple[int, int], list[dict[str, Any]]] = {}
+        for run in self.manifest["runs"]:
+            if self.values[run["key"]]["status"] == "ok":
+                together.setdefault((run["case"], run["seed"]), []).append(run)
+        for runs in together.values():
+            where = {name: runs[0][name] for name in ("dataset", "n_traits", "n_records", "seed", "case")}
+            for run in runs:
+                scores = self.values[run["key"]].get("scores", [])
+                rows += [
+                    {**where, "method_a": run["method"], "method_b": "truth", **score} for score in scores
+                ]
+            subjects = {run["method"]: self.subject(run["key"]) for run in runs if len(runs) > 1}
+            pairs = itertools.combinations(subjects, 2)
+            for a, b in pairs if len(runs) <= _MOST_PAIRED else itertools.islice(pairs, len(runs) - 1):
+                scores = score_all(self.manifest["metrics"], subjects[a], subjects[b], False)
+                rows += [{**where, "method_a": a, "method_b": b, **score} for score in scores]
+        columns = [
+            "dataset",
+            "n_traits",
+            "seed",
+            "method_a",
+            "method_b",
+            "metric",
+            "value",
+            "error",
+            "note",
+            "n_records",
+            "case",
+        ]
+        return pd.DataFrame(rows, columns=columns).astype({"value": np.float64})
+
+
+def public(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that only join tables."""
+    return table.drop(columns=list(INTERNAL), errors="ignore")

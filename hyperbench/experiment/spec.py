@@ -1,0 +1,63 @@
+"""What an experiment file may say."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Entry = Annotated[dict[str, Any], BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Quantity(_Strict):
+    """A number for each run of a method: a column of runs.csv, a metric against `versus`, or P(`next` | `given`)."""
+
+    method: str
+    dataset: str | None = None
+    n_traits: int | None = None
+    n_records: int | None = None
+    column: str | None = None
+    metric: str | None = None
+    versus: str = "truth"
+    next: str | None = None
+    given: str = ""
+    # A true-or-false column. Where it is false, the number is only a lower bound.
+    lower_bound_unless: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(each is not None for each in (self.column, self.metric, self.next)) != 1:
+            raise ValueError("give exactly one of column, metric and next")
+        return self
+
+
+class Claim(_Strict):
+    text: str
+    printed: str = ""
+    value: Quantity
+    divided_by: Quantity | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @model_validator(mode="after")
+    def _testable(self) -> Self:
+        if self.at_least is None and self.at_most is None:
+            raise ValueError("give at_least, at_most or both")
+        return self
+
+
+class Spec(_Strict):
+    name: str = ""
+    description: str = ""
+    seeds: list[Annotated[int, Field(ge=0)]] = Field([0], min_length=1)
+    timeout_seconds: float = Field(3600, gt=0)
+    memory_mb: float | None = Field(None, gt=0)
+    folds: int | None = Field(None, ge=2, le=1000)
+    metrics: list[str] | None = None
+    plugins: list[str] = []
+    datasets: list[Entry] = Field(min_length=1)
+    methods: list[Entry] = Field(min_length=1)
+    claims: list[Claim] = []
+    show: list[str] | None = None

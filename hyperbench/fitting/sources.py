@@ -1,0 +1,38 @@
+"""DATA is a file, an object or a dataset's name."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hyperbench.data.options import ReadOptions
+from hyperbench.data.read import read_records
+from hyperbench.data.records import Records
+from hyperbench.errors import Refusal, nearest
+from hyperbench.plugins import registry
+from hyperbench.plugins.contracts import Data
+
+
+def load_dataset(name: str, settings: Mapping[str, Any], seed: int) -> Data:
+    """Named for the dataset and with its citation, so that no path of this machine reaches a report."""
+    dataset = registry.datasets.create(name, settings)
+    records, truth = dataset.load(seed)
+    notes = tuple(note for note in records.notes if note.startswith("Left out"))
+    return Data(replace(records, source=name, citation=dataset.citation, notes=notes, lines=None), truth)
+
+
+def is_dataset(data: Any) -> bool:
+    """A file of the same name wins; a folder, such as an earlier --out, does not."""
+    if not isinstance(data, str) or Path(data).is_file():
+        return False
+    if data not in (names := registry.datasets.names()) and not Path(data).suffix and not Path(data).exists():
+        raise Refusal(f"'{data}' is neither a file nor a dataset. {nearest(data, names)}")
+    return data in names
+
+
+def records_of(data: Any, options: ReadOptions, noisy: bool = False, seed: int = 0) -> Records:
+    if not isinstance(data, Records) and not is_dataset(data):
+        return read_records(data, options, noisy)
+    if given := list(options.model_dump(exclude_defaults=True)):
+        raise Refusal(f"--{given[0]} is an option for reading a file, and this data has been read already.")
+    return data if isinstance(data, Records) else load_dataset(data, {}, seed).records

@@ -1,0 +1,51 @@
+"""A fair clock: one BLAS thread, a warmed-up method, and no compilation on it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from numba.core import event
+from threadpoolctl import threadpool_limits
+
+from hyperbench import memory
+from hyperbench.data.records import Records
+from hyperbench.data.resampling import resamples
+from hyperbench.plugins.contracts import Context, Method, tiny_records
+
+_warm: set[tuple[object, ...]] = set()
+
+
+@dataclass
+class Timing:
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    peak_memory_mb: float = 0.0
+
+
+@contextlib.contextmanager
+def timed() -> Iterator[Timing]:
+    """Whatever numba still compiles or loads inside is taken off the clock."""
+    timing, compiling = Timing(), event.TimingListener()
+    with threadpool_limits(1), event.install_listener("numba:compiler_lock", compiling):
+        memory.reset_peak()
+        begun = time.perf_counter()
+        yield timing
+        elapsed = time.perf_counter() - begun
+    timing.compile_seconds = compiling.duration if compiling.done else 0.0
+    timing.seconds, timing.peak_memory_mb = elapsed - timing.compile_seconds, memory.peak_mb()
+
+
+def warm_up(method: Method, records: Records) -> float:
+    """Fit tiny data of the same kind, once a process, so that imports and compilation are done. Returns seconds."""
+    begun, quick = time.perf_counter(), method.for_warm_up()
+    key = (type(quick), repr(quick), records.kind, records.n_unknown > 0)
+    if quick is not None and key not in _warm:
+        _warm.add(key)
+        tiny = tiny_records(records.kind, records.n_unknown > 0)
+        with contextlib.suppress(Exception), threadpool_limits(1):  # the real fit shows any real fault
+            estimate = quick.fit(tiny, Context())
+            estimate.dynamics.ordering()
+            if quick.bootstrap:
+                quick.refit(tiny, estimate, resamples(tiny, quick.bootstrap, 0), Context(), lambda *_: None)
+    return time.perf_counter() - begun

@@ -1,0 +1,1 @@
+"""Each function draws on the Axes that it is given."""

@@ -1,0 +1,110 @@
+"""One look for all figures, and figures as files."""
+
+import contextlib
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from PIL import Image
+
+from hyperbench.arrays import evenly
+
+INK, BLUE, RED = "#222222", "#2a6fb0", "#c8502d"
+DPI = 110
+MOST_LABELS = 70
+_LONGEST_NAME = 48
+_COLOURS = [*sns.color_palette("colorblind").as_hex(), "#000000", "#7b2d8e", "#8b0000"]
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Users' text stays text: no maths between dollar signs, and real text in SVG."""
+    settings: Any = {
+        **sns.axes_style("ticks"),
+        **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon"), False),
+        "font.family": "sans-serif",
+        "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+        "font.size": 9,
+        "axes.titlesize": 9.5,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "hyperbench",
+    }
+    with mpl.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def short(name: str, most: int = _LONGEST_NAME) -> str:
+    text = "".join(char if char.isprintable() else " " for char in name)
+    return text if len(text) <= most else f"{text[: most - 13]}…{text[-12:]}"
+
+
+def label_inches(names: Sequence[str]) -> float:
+    return 0.3 + 0.078 * max((len(short(name)) for name in names), default=0)
+
+
+def matrix_inches(n: int) -> float:
+    """The side of an n by n matrix whose labels do not touch."""
+    return max(min(0.36 * n, 3.2), 0.17 * min(n, MOST_LABELS), 1.8)
+
+
+def name_ticks(axis: Axis, names: Sequence[str], **text: Any) -> None:
+    shown = np.arange(len(names)) if len(names) <= MOST_LABELS else evenly(len(names), 25)
+    axis.set_ticks(shown, [short(names[i]) for i in shown], parse_math=False, **text)
+
+
+def log_axis(axis: Axis) -> None:
+    """Call it after drawing. Ticks are plain numbers, and there are always at least two."""
+    (axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale)("log")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(
+        LogLocator(subs=(1,) if high > 30 * low else (1, 2, 5) if high > 3 * low else "all", numticks=6)
+    )
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def palette(names: Sequence[str]) -> dict[str, str]:
+    return {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(names)}
+
+
+def panels(n: int, width: float, height: float, most_inches: float = 11) -> tuple[Figure, list[Axes]]:
+    """A grid of n panels of about that size."""
+    across = math.ceil(n / math.ceil(n / max(int(most_inches // width), 1)))
+    down = math.ceil(n / across)
+    figure = Figure((across * width, down * height), dpi=DPI, layout="constrained")
+    return figure, [figure.add_subplot(down, across, i + 1) for i in range(n)]
+
+
+def legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Below the panels, which keep their size."""
+    width, height = figure.get_size_inches()
+    width = max(width, label_inches(labels) + 0.6)
+    across = max(min(int(width // (label_inches(labels) + 0.5)), len(labels)), 1)
+    figure.set_size_inches(width, height + 0.22 * math.ceil(len(labels) / across) + 0.1)
+    figure.legend(handles, [short(label) for label in labels], loc="outside lower center", ncols=across)
+
+
+def png(figure: Figure) -> bytes:
+    """With a palette, which makes it a third of the size."""
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format="png", dpi=DPI, pil_kwargs={"compress_level": 0})
+    Image.open(full).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        small, "png"
+    )
+    return small.getvalue()
+
+
+def svg(figure: Figure) -> bytes:
+    out = io.BytesIO()
+    figure.savefig(out, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+    return out.getvalue()

@@ -1,0 +1,188 @@
+"""The sections of an experiment's report on time, memory and convergence."""
+
+import textwrap
+
+import pandas as pd
+
+from hyperbench.archive import section
+from hyperbench.experiment.results import Results
+from hyperbench.report import wording
+from hyperbench.report.figures import curves, style
+from hyperbench.report.page import Page
+from hyperbench.report.sweeps import find_sweeps, growth
+
+MOST_PANELS = 18
+_QUANTITIES = {
+    "fit_seconds": ("runtime", "seconds"),
+    "seconds_per_iteration": ("iteration-time", "seconds an iteration"),
+    "peak_memory_mb": ("memory", "peak memory (MB)"),
+}
+
+
+def panel_title(text: str) -> str:
+    return "\n".join(textwrap.fill(style.short(line, 64), 34) for line in text.splitlines())
+
+
+def timed_runs(results: Results) -> pd.DataFrame:
+    """Runs with a time. `bound` marks those whose time is only a lower bound."""
+    runs = results.runs.dropna(subset="fit_seconds")
+    return runs.assign(
+        bound=~runs.converged.fillna(False).astype(bool), title=runs.case.map(results.title), line=runs.method
+    )
+
+
+def by_method(results: Results, table: pd.DataFrame, cells: pd.Series) -> pd.DataFrame:
+    """Cells indexed by (case, method), as a row for each dataset and a column for each method."""
+    wide = cells.unstack().reindex(columns=[name for name in results.methods if name in {*table.method}])
+    return wide.set_axis(pd.Index([results.title(case) for case in wide.index], name="dataset")).reset_index(
+        allow_duplicates=True
+    )
+
+
+def _curves(page: Page, results: Results, runs: pd.DataFrame, suffix: str) -> None:
+    colours = style.palette(list(dict.fromkeys([*results.methods, *results.runs.family])))
+    rates = []
+    for column, (name, label) in _QUANTITIES.items():
+        known = runs.dropna(subset=column) if column in runs else runs[:0]
+        known = known.assign(bound=known.bound & (column == "fit_seconds"))
+        sweeps = find_sweeps(results, known, sizes_only=True)[:MOST_PANELS]
+        # Two or three sizes make a runtime curve, but say little about growth.
+        if not sweeps or (column != "fit_seconds" and max(sweep.runs.x.nunique() for sweep in sweeps) < 4):
+            continue
+        figure, axes = style.panels(len(sweeps), 3.5, 3)
+        for ax, sweep in zip(axes, sweeps, strict=True):
+            curves.against(ax, sweep.runs, column, colours)
+            ax.set(title=panel_title(sweep.title), xlabel=sweep.axis, ylabel=label)
+            style.log_axis(ax.yaxis)
+            title = sweep.title.replace("\n", ", ")
+            rates += [(title, line, label, rate) for line, rate in growth(sweep, column).items()]
+        drawn = pd.concat([sweep.runs for sweep in sweeps])
+        curves.key(figure, colours, drawn.line.tolist(), bool(drawn.bound.any()))
+        page.figure(name + suffix, figure, f"{label.capitalize()}: the median, and the range over seeds.")
+    if rates:
+        page.text(
+            "Growth, fitted to the larger sizes. Lower bounds are left out, and memory is above the smallest run's."
+        )
+        page.table(pd.DataFrame(rates, columns=["dataset", "method", "quantity", "growth"]))
+    if runs.case.nunique() <= 40:
+        height = 0.8 + runs.case.nunique() * min(0.16 + 0.035 * runs.method.nunique(), 0.5)
+        figure, (ax,) = style.panels(1, 5.5 + style.label_inches(runs.title.tolist()), height)
+        curves.by_dataset(ax, runs.sort_values("case", kind="stable"), "fit_seconds", colours)
+        ax.set_xlabel("seconds")
+        style.log_axis(ax.xaxis)
+        curves.key(figure, colours, runs.method.tolist(), bool(runs.bound.any()))
+        page.figure("runtime-by-dataset" + suffix, figure, "The time of each run.")
+
+
+def runtime(page: Page, results: Results) -> None:
+    runs = timed_runs(results)
+    if runs.empty:
+        return
+    page.heading("Runtime")
+    page.text(
+        "A time is the method's whole work on one thread, without imports, compilation or scoring. A run that did not "
+        "converge or timed out gives only a lower bound, marked by a triangle or by ≥."
+    )
+    for number, (timing, same) in enumerate(runs.groupby("timing", sort=False)):
+        page.text(f"Timed on: {timing}.")
+        _curves(page, results, same, f"-{number + 1}" if number else "")
+        groups = same.groupby(["case", "method"])
+        cells = groups.bound.any().map({True: "≥ ", False: ""}) + groups.fit_seconds.median().map(
+            wording.seconds
+        )
+        page.table(by_method(results, same, cells), "runs.csv")
+
+
+def convergence(page: Page, results: Results) -> None:
+    colours, first = style.palette(results.methods), results.ok.drop_duplicates(["case", "method"])
+    panels = []
+    for case, runs in first.groupby("case"):
+        runs = runs[runs.timing == runs.timing.iloc[0]]
+        traces = {
+            run.method: section(results.result(run.key).arrays, "trace") for run in runs.head(24).itertuples()
+        }
+        # With error rates, a likelihood is on another scale.
+        exact = (
+            runs.reindex(columns=["method", "false_positive", "false_negative"])
+            .set_index("method")
+            .fillna(0)
+            .sum(axis=1)
+            == 0
+        )
+        traces = {
+            name: each
+            for name, each in traces.items()
+            if "log_likelihood" in each and exact[name] >= exact.any()
+        }
+        best = runs.best_possible.min() if "best_possible" in runs else None
+        panels += [(results.title(case), traces, None if pd.isna(best) else best)] * bool(traces)
+        if len(panels) == MOST_PANELS:
+            break
+    if not panels:
+        return
+    page.heading("Convergence")
+    figure, axes = style.panels(len(panels), 3.5, 2.6)
+    for ax, (title, traces, best) in zip(axes, panels, strict=True):
+        for name, columns in traces.items():
+            curves.trace(ax, columns, best, colours[name])
+        curves.finish_trace(ax, best is not None)
+        ax.set_title(panel_title(title))
+    curves.key(figure, colours, [name for _, traces, _ in panels for name in traces])
+    page.figure(
+        "convergence",
+        figure,
+        "The likelihood of the training data against time, for the first seed; a dot is where a run stopped. Where the "
+        "optimum is certified, the axis is the distance to it. Samplers and penalised fits do not aim for it.",
+    )
+    sampled = [
+        (title, own)
+        for title, traces, _ in panels
+        if (own := {k: v for k, v in traces.items() if "disagreement" in v})
+    ]
+    if sampled:
+        figure, axes = style.panels(len(sampled), 3.5, 2.6)
+        for ax, (title, traces) in zip(axes, sampled, strict=True):
+            for name, columns in traces.items():
+                curves.disagreement(ax, columns, colours[name])
+            curves.finish_trace(ax, True)
+            ax.set_title(panel_title(title))
+        curves.key(figure, colours, [name for _, traces in sampled for name in traces])
+        page.figure(
+            "disagreement",
+            figure,
+            "The largest difference between independent ensembles in an ordering probability.",
+        )
+    _diagnostics(page, results)
+
+
+def _diagnostics(page: Page, results: Results) -> None:
+    for columns, text in (
+        (
+            ["r_hat", "ess", "ess_per_second", "disagreement"],
+            "Samplers: R-hat and effective sample size of the worst ordering probability (medians).",
+        ),
+        (
+            ["distance_to_optimum", "optimality_gap"],
+            "What the stopping rule leaves behind, in nats: the true distance, and the fit's own certificate (medians).",
+        ),
+    ):
+        if all(name in results.ok for name in columns):
+            groups = (
+                results.ok.dropna(subset=columns, how="all")
+                .astype(dict.fromkeys(columns, float))
+                .groupby(["case", "method", "timing"])
+            )
+            table = groups[columns].median()
+            table.insert(
+                0, "converged", groups.converged.sum().astype(str) + " of " + groups.size().astype(str)
+            )
+            if "r_hat" in columns and "paper_rule_met" in results.ok:
+                table["met the paper's rule"] = (
+                    groups.paper_rule_met.sum().astype(int).astype(str) + " of " + groups.size().astype(str)
+                )
+            table = table.reset_index().drop(columns=["timing"] * (results.ok.timing.nunique() == 1))
+            page.text(text)
+            page.table(
+                table.assign(case=table.case.map(results.title)).rename(columns={"case": "dataset"}),
+                "runs.csv",
+            )

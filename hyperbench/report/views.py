@@ -1,0 +1,158 @@
+"""The figures of one fit: how to draw each, how large, and what it shows. None if the fit has no such thing."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+
+from hyperbench.cube.paths import heaviest_edges
+from hyperbench.fitting.fit import Fit
+from hyperbench.report import wording
+from hyperbench.report.figures import curves, graphs, matrices, records
+from hyperbench.report.figures.style import label_inches, matrix_inches
+
+
+class View(NamedTuple):
+    draw: Callable[[Axes], None]
+    size: tuple[float, float]
+    caption: str
+
+
+def _square(fit: Fit, named_columns: bool) -> tuple[float, float]:
+    side, names = matrix_inches(len(fit.traits)) + 0.6, label_inches(fit.traits)
+    return side + names + 0.9, side + (names if named_columns else 0.5)
+
+
+def _simulated(error: float) -> str:
+    return f" Estimated by simulation, with a standard error of at most {error:.2g}." if error else ""
+
+
+def ordering(fit: Fit) -> View:
+    """The bubble plot of traits by steps, with uncertainty."""
+    source = f" The uncertainty is from: {fit.summary['uncertainty']}." if fit.summary["uncertainty"] else ""
+    return View(
+        lambda ax: matrices.bubbles(ax, fit.matrices["ordering"], fit.matrices.get("sd"), fit.traits),
+        _square(fit, False),
+        wording.BUBBLES + source + _simulated(fit.summary["monte_carlo_error"]),
+    )
+
+
+def start_spread(fit: Fit) -> View | None:
+    """How far equally good fits differ."""
+    if "start_spread" not in fit.matrices:
+        return None
+    caption = (
+        "The range of each ordering probability over equally good fits. The data cannot settle a large one."
+    )
+    return View(
+        lambda ax: matrices.bubbles(ax, fit.matrices["start_spread"], None, fit.traits),
+        _square(fit, False),
+        caption,
+    )
+
+
+def flux(fit: Fit) -> View:
+    """The heaviest paths through the hypercube."""
+    edges, (width, height) = heaviest_edges(fit.dynamics), graphs.flux_size(fit.traits)
+    return View(
+        lambda ax: graphs.flux(ax, edges, fit.traits),
+        (width + 1, height),
+        wording.FLUX + _simulated(edges.error),
+    )
+
+
+def _arcs_size(fit: Fit) -> tuple[float, float]:
+    return 4 + label_inches(fit.traits), graphs.arcs_size(len(fit.traits)) + 0.5
+
+
+def follows(fit: Fit) -> View:
+    """Which trait directly follows which."""
+    matrix = fit.dynamics.follows()
+    return View(
+        lambda ax: graphs.follows(ax, matrix.values, fit.matrices["ordering"], fit.traits),
+        _arcs_size(fit),
+        "An arrow's width is the probability that its head comes directly after its tail. Traits are listed from "
+        "early to late, and faint arrows are left out." + _simulated(matrix.error),
+    )
+
+
+def graph(fit: Fit) -> View | None:
+    """The method's own tree, DAG or network."""
+    if not (links := fit.summary["graph"]):
+        return None
+    return View(
+        lambda ax: graphs.arcs(ax, links, fit.matrices["ordering"], fit.traits, "(root)"),
+        _arcs_size(fit),
+        wording.OWN_GRAPH,
+    )
+
+
+def precedence(fit: Fit) -> View:
+    """The probability that each trait comes before each other."""
+    caption = "The probability that the row's trait comes before the column's." + _simulated(
+        fit.precedence.error
+    )
+    return View(
+        lambda ax: matrices.precedence(ax, fit.precedence.values, fit.traits), _square(fit, True), caption
+    )
+
+
+def influence(fit: Fit) -> View | None:
+    """The influences of an L² model."""
+    if "influence" not in fit.matrices:
+        return None
+    caption = "How having the row's trait changes the log rate of the column's, in the fit's pairwise part."
+    return View(
+        lambda ax: matrices.influence(ax, fit.matrices["influence"], fit.traits), _square(fit, True), caption
+    )
+
+
+def data(fit: Fit) -> View:
+    """The records as a heat map, beside their tree if they have one."""
+    own, (codes, names) = fit.records, records.shown_rows(fit.records)
+    width = matrix_inches(own.n_traits) * (1.7 if own.tree else 1) + label_inches(names) + 0.6
+    rows = (
+        "tip of the tree"
+        if own.tree
+        else {"snapshots": "snapshot", "pairs": "pair", "series": "visit"}[own.kind]
+    )
+    caption = f"A row for each {rows}. Blue is {'lost' if own.losses else 'present'}"
+    caption += (
+        ", pale blue came from the ancestor" * bool((codes == 3).any())
+        + ", orange is unknown" * bool((codes == 2).any())
+        + "."
+    )
+    caption += f" At most {records.MOST_ROWS:,} rows are drawn, evenly spread." * (
+        len(codes) == records.MOST_ROWS
+    )
+    height = max(0.17 * len(names), 1.5) if names else 5
+    return View(
+        lambda ax: records.heat_map(ax, own), (width, height + label_inches(own.traits) + 0.2), caption
+    )
+
+
+def trace(fit: Fit) -> View | None:
+    """The fit's progress against time."""
+    if not len(fit.trace.get("seconds", ())):
+        return None
+    best = fit.summary.get("best_possible")
+
+    def draw(ax: Axes) -> None:
+        curves.trace(ax, fit.trace, best)
+        curves.finish_trace(ax, best is not None)
+
+    return View(draw, (5, 3), "The fit's progress. The dot is where it stopped.")
+
+
+def disagreement(fit: Fit) -> View | None:
+    """How far independent ensembles differ, against time."""
+    if "disagreement" not in fit.trace:
+        return None
+
+    def draw(ax: Axes) -> None:
+        curves.disagreement(ax, fit.trace)
+        curves.finish_trace(ax, True)
+
+    return View(
+        draw, (5, 3), "The largest difference between independent ensembles in any ordering probability."
+    )
