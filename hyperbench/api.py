@@ -21,6 +21,7 @@ from hyperbench.fitting.sources import load_dataset, records_of
 from hyperbench.folder import OutputFolder
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Data
+from hyperbench.plugins.outside import OutsideMethod
 
 if TYPE_CHECKING:  # the report's libraries take seconds to import
     from hyperbench.report.experiment_report import Report
@@ -117,23 +118,25 @@ def run(
     return run_plan(make_plan(found, allow_code), out, jobs, scheduler, retry_failed)
 
 
+def _ready(name: str) -> bool:
+    try:
+        return not isinstance(registry.methods.create(name), OutsideMethod)
+    except (BrokenPlugin, registry.SettingError):
+        return False
+
+
 def comparison_plan(
     records: Records, methods: Iterable[str], folds: int, seed: int, plugins: Iterable[PathLike] = ()
 ) -> Plan:
-    """With no methods named: all that are installed, take the records, and need no outside program."""
-    names = list(dict.fromkeys(methods))
-    if not names:
-        for name in registry.methods.names():
-            try:
-                method = registry.methods.create(name)
-            except (BrokenPlugin, registry.SettingError):
-                continue
-            names += [name] * (not method.skip(records) and method.for_warm_up() is not None)
+    """With no methods named: all that work as installed. Those that cannot take the records say why."""
+    plugins = [Path(each) for each in plugins]
+    registry.read_local(plugins)
+    names = list(dict.fromkeys(methods)) or list(filter(_ready, registry.methods.names()))
     entries = [
         {"name": name, **({"max_seconds": COMPARISON_SAMPLER_SECONDS} if name == "hypertraps" else {})}
         for name in names
     ]
-    label = Path(records.source).name
+    label = records.source
     content = {
         "name": f"Which method for {label}?",
         "seeds": [seed],
@@ -156,9 +159,7 @@ def compare(
     **options: Any,
 ) -> "Report":
     """Rank methods by how well they predict unseen records of the data."""
-    return run_plan(
-        comparison_plan(records_of(data, _options(options), seed=seed), methods, folds, seed), out, jobs
-    )
+    return run_plan(comparison_plan(records_of(data, _options(options), seed=seed), methods, folds, seed), out, jobs)
 
 
 def rebuild(out: PathLike) -> "Report | list[str]":

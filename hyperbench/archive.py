@@ -83,11 +83,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def section(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
-    return {
-        name.removeprefix(f"{prefix}."): values
-        for name, values in arrays.items()
-        if name.startswith(f"{prefix}.")
-    }
+    return {name.removeprefix(f"{prefix}."): values for name, values in arrays.items() if name.startswith(f"{prefix}.")}
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Array | None]) -> dict[str, Array]:

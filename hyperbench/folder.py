@@ -30,9 +30,7 @@ class OutputFolder:
             raise Refusal(f"{path} is not a folder, and cannot be made one. Choose another --out.")
         names = {each.name for each in path.iterdir()} - _LITTER if path.exists() else set()
         if names and _MARKER not in names:
-            raise Refusal(
-                f"{path} already holds other files, such as {min(names)}. Choose a new or empty --out."
-            )
+            raise Refusal(f"{path} already holds other files, such as {min(names)}. Choose a new or empty --out.")
         if not self._ledger.exists():
             return set()
         try:
@@ -44,9 +42,7 @@ class OutputFolder:
             ) from None
         if contents != self.contents:
             raise Refusal(f"{path} holds {contents}, not {self.contents}. Choose another --out.")
-        return {
-            name for name in files if path.resolve() in (path / name).parent.resolve().joinpath("_").parents
-        }
+        return {name for name in files if path.resolve() in (path / name).parent.resolve().joinpath("_").parents}
 
     def _note(self, files: set[str]) -> None:
         write_atomically(self._ledger, to_json({"contents": self.contents, "files": sorted(files)}).encode())
@@ -72,9 +68,7 @@ class OutputFolder:
         old = self._own_files()
         for name in files.keys() - old:
             if (self.path / name).exists():
-                raise Refusal(
-                    f"{self.path / name} is not hyperbench's, so it is not overwritten. Move it away."
-                )
+                raise Refusal(f"{self.path / name} is not hyperbench's, so it is not overwritten. Move it away.")
         self._note(old | files.keys())
         for name, content in files.items():
             (self.path / name).parent.mkdir(exist_ok=True)

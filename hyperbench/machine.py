@@ -21,11 +21,7 @@ def versions() -> dict[str, str]:
 def describe() -> dict[str, Any]:
     """The host's name is kept only as a short hash, since reports get published."""
     cpuinfo = Path("/proc/cpuinfo")
-    model = (
-        cpuinfo.read_text().partition("model name")[2].partition("\n")[0].strip("\t :")
-        if cpuinfo.exists()
-        else ""
-    )
+    model = cpuinfo.read_text().partition("model name")[2].partition("\n")[0].strip("\t :") if cpuinfo.exists() else ""
     processor, cores = model or platform.processor() or platform.machine(), psutil.cpu_count()
     return {
         "name": f"{processor} #{hashlib.sha256(platform.node().encode()).hexdigest()[:4]}",

@@ -28,9 +28,7 @@ def size_text(n_bytes: float) -> str:
 def require(n_bytes: float, purpose: str) -> None:
     """Refuse an allocation that would not fit, before it is made."""
     if n_bytes > _ALWAYS_FITS and n_bytes > (free := budget()):
-        raise TooLarge(
-            f"{purpose} would need about {size_text(n_bytes)} of memory, and {size_text(free)} is available"
-        )
+        raise TooLarge(f"{purpose} would need about {size_text(n_bytes)} of memory, and {size_text(free)} is available")
 
 
 def reset_peak() -> None:

@@ -41,16 +41,12 @@ class TcgaLung(Dataset):
 
     n_traits: int = Field(9, ge=1, le=26, description="keep so many of the most often altered genes")
 
-    citation: ClassVar[str] = (
-        "The TCGA Research Network, as distributed with ComplexHeatmap (Zuguang Gu; MIT licence)"
-    )
+    citation: ClassVar[str] = "The TCGA Research Network, as distributed with ComplexHeatmap (Zuguang Gu; MIT licence)"
 
     def load(self, seed: int) -> Data:
         records = read_records(Path(__file__).parent / "tcga-lung.csv", ReadOptions())
         kept = np.argsort(-records.states.sum(axis=0), kind="stable")[: self.n_traits]
-        return Data(
-            replace(records, traits=tuple(records.traits[j] for j in kept), states=records.states[:, kept])
-        )
+        return Data(replace(records, traits=tuple(records.traits[j] for j in kept), states=records.states[:, kept]))
 
 
 class Ovarian(Public):
@@ -159,6 +155,4 @@ class Mtdna(Public):
     def read(self, *paths: Path) -> Records:
         both = read_records(paths[0], ReadOptions(losses=True))
         before, after = np.hsplit(both.states, 2)
-        return Records(
-            tuple(name.removeprefix("a.") for name in both.traits[:66]), after, before, losses=True
-        )
+        return Records(tuple(name.removeprefix("a.") for name in both.traits[:66]), after, before, losses=True)

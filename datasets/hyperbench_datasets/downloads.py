@@ -35,17 +35,11 @@ def fetch(name: str) -> Path:
         try:
             downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
             cache_folder = pooch.os_cache("hyperbench")
-            return Path(
-                pooch.retrieve(source["url"], source["sha256"], name, cache_folder, downloader=downloader)
-            )
+            return Path(pooch.retrieve(source["url"], source["sha256"], name, cache_folder, downloader=downloader))
         except (OSError, ValueError) as error:
             problem = type(error).__name__
     folder = os.environ.get(VARIABLE)
-    changed = (
-        f" The copy in {VARIABLE} has the wrong checksum."
-        if folder and (Path(folder) / name).exists()
-        else ""
-    )
+    changed = f" The copy in {VARIABLE} has the wrong checksum." if folder and (Path(folder) / name).exists() else ""
     raise Unavailable(
         f"{name} could not be downloaded ({problem}).{changed} Save {source['url']} in a folder, and name "
         f"that folder in the environment variable {VARIABLE}."

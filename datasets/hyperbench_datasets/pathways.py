@@ -15,9 +15,7 @@ from hyperbench_datasets.synthetic import Synthetic
 
 
 class Pathways(Synthetic):
-    copies: int | None = Field(
-        None, ge=1, description="of each of the paper's records (1 unless n_records is set)"
-    )
+    copies: int | None = Field(None, ge=1, description="of each of the paper's records (1 unless n_records is set)")
 
     citation: ClassVar[str] = "Moen & Johnston 2023, Bioinformatics 39:btac803"
 
@@ -25,7 +23,7 @@ class Pathways(Synthetic):
     def _one_kind_of_size(self) -> Self:
         if self.copies and self.n_records:
             raise ValueError("give copies or n_records, not both")
-        if not self.n_records and (self.kind != "snapshots" or getattr(self, "jitter", 0)):
+        if not self.n_records and (self.kind != "snapshots" or self.model_dump().get("jitter")):
             raise ValueError("the paper's records are plain snapshots, so kind and jitter need n_records")
         limits.check_shape("copies", (self.copies or 1) * 3 * self.n_traits, self.n_traits)
         return self

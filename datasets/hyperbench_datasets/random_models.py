@@ -47,7 +47,5 @@ class RandomHigherOrder(Synthetic):
         logits = np.tile(rng.normal(0, 0.5, n), (len(states), 1))
         for trait in range(n):
             one, other = rng.choice(np.delete(np.arange(n), trait), 2, replace=False)
-            logits[:, trait] += (
-                rng.choice([-1, 1]) * self.strength * ((states[:, one] ^ states[:, other]) - 0.5)
-            )
+            logits[:, trait] += rng.choice([-1, 1]) * self.strength * ((states[:, one] ^ states[:, other]) - 0.5)
         return Table.from_rows(np.exp(logits))

@@ -20,12 +20,8 @@ class Synthetic(Dataset):
     n_records: int | None = Field(None, ge=1, le=limits.RECORDS, description="sample so many from the truth")
     kind: Kind = Field("snapshots", description="of the sampled records; a series has three visits")
     noise: float = Field(0, ge=0, lt=0.5, description="the share of cells flipped")
-    false_positive: float | None = Field(
-        None, ge=0, lt=0.5, description="in place of noise, for absent traits"
-    )
-    false_negative: float | None = Field(
-        None, ge=0, lt=0.5, description="in place of noise, for present traits"
-    )
+    false_positive: float | None = Field(None, ge=0, lt=0.5, description="in place of noise, for absent traits")
+    false_negative: float | None = Field(None, ge=0, lt=0.5, description="in place of noise, for present traits")
     missing: float = Field(0, ge=0, lt=1, description="the share of cells made unknown")
 
     synthetic: ClassVar[bool] = True

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,36 +17,26 @@ Jobs = Annotated[int, Option(min=1, max=1024, help="Runs at once, or for `fit`, 
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; `hyperbench list` has them.")
 ]
-Plugins = Annotated[
-    list[Path] | None, Option("--plugin", metavar="FILE", help="Load the plugins in a Python file.")
-]
+Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="Load the plugins in a Python file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Tree = Annotated[
     Path | None,
     Option(metavar="FILE", help="A Newick or NEXUS tree whose tips are the rows.", rich_help_panel=_READING),
 ]
-Losses = Annotated[
-    bool, Option("--losses", help="Traits are lost: a change is from 1 to 0.", rich_help_panel=_READING)
-]
+Losses = Annotated[bool, Option("--losses", help="Traits are lost: a change is from 1 to 0.", rich_help_panel=_READING)]
 Missing = Annotated[
     list[str] | None, Option(metavar="CODE", help="A value that means unknown.", rich_help_panel=_READING)
 ]
-Id = Annotated[
-    str | None, Option("--id", metavar="COLUMN", help="Whose visit a row is.", rich_help_panel=_READING)
-]
+Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="Whose visit a row is.", rich_help_panel=_READING)]
 Time = Annotated[str | None, Option(metavar="COLUMN", help="When the visit was.", rich_help_panel=_READING)]
 Ignore = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="A column that is no trait.", rich_help_panel=_READING)
 ]
-Sheet = Annotated[
-    str | None, Option(metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_READING)
-]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_READING)]
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
     """Values stay text for the plugin's types to convert, except a JSON list or object. Repeats make a list."""
-    import json
-
     found: dict[str, list[Any]] = {}
     for pair in pairs or []:
         key, equals, text = (part.strip() for part in pair.partition("="))
@@ -57,11 +48,3 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
             value = text
         found.setdefault(key, []).append(value)
     return {key: values[0] if len(values) == 1 else values for key, values in found.items()}
-
-
-def load_plugins(paths: list[Path] | None) -> None:
-    from hyperbench.data import limits
-    from hyperbench.plugins import registry
-
-    for path in paths or []:
-        registry.load_local(limits.read_text(path, limits.FILE_BYTES), str(path))

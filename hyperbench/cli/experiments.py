@@ -38,21 +38,13 @@ def _conclude(made: "Report", out: Path) -> None:
 
 
 def run(
-    experiment: Annotated[
-        str, Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as quick.")
-    ],
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="By default results/NAME. Running again resumes.")
-    ] = None,
+    experiment: Annotated[str, Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as quick.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME. Running again resumes.")] = None,
     jobs: a.Jobs = 1,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the file and list the runs.")] = False,
-    allow_code: Annotated[
-        bool, Option("--allow-code", help="Let the file load local code or run a program.")
-    ] = False,
-    retry_failed: Annotated[
-        bool, Option("--retry-failed", help="Redo runs that failed or timed out.")
-    ] = False,
+    allow_code: Annotated[bool, Option("--allow-code", help="Let the file load local code or run a program.")] = False,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Redo runs that failed or timed out.")] = False,
 ) -> None:
     """Run an experiment and write its report."""
     from hyperbench import api
@@ -80,9 +72,7 @@ def run(
 def compare(
     data: a.Data,
     out: a.Out,
-    method: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Repeat it. By default, all that apply.")
-    ] = None,
+    method: Annotated[list[str] | None, Option(metavar="NAME", help="Repeat it. By default, all that apply.")] = None,
     folds: Annotated[int, Option(min=2, max=1000, help="Of the cross-validation.")] = 5,
     seed: a.Seed = 0,
     jobs: a.Jobs = 1,
@@ -99,8 +89,9 @@ def compare(
     from hyperbench import api
     from hyperbench.data.options import ReadOptions
     from hyperbench.fitting.sources import records_of
+    from hyperbench.plugins import registry
 
-    a.load_plugins(plugin)
+    registry.read_local(plugin or ())
     options = ReadOptions(
         tree=tree,
         losses=losses,
@@ -126,13 +117,9 @@ def compare(
     _conclude(made, out)
 
 
-def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of run, compare or fit.")],
-) -> None:
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of run, compare or fit.")]) -> None:
     """Write the report again from stored results, fitting nothing."""
     from hyperbench import api
 
     made = api.rebuild(folder)
-    say(
-        "\n".join([*(made if isinstance(made, list) else made.findings), f"Report: {folder / 'report.html'}"])
-    )
+    say("\n".join([*(made if isinstance(made, list) else made.findings), f"Report: {folder / 'report.html'}"]))

@@ -13,9 +13,7 @@ from hyperbench.errors import Refusal
 def fit(
     data: a.Data,
     out: a.Out,
-    method: Annotated[
-        str | None, Option(metavar="NAME", help="By default hyperhmm-smooth, with a bootstrap.")
-    ] = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="By default hyperhmm-smooth, with a bootstrap.")] = None,
     settings: a.Settings = None,
     seed: a.Seed = 0,
     jobs: a.Jobs = 1,
@@ -36,7 +34,7 @@ def fit(
     from hyperbench.folder import OutputFolder
     from hyperbench.plugins import registry
 
-    a.load_plugins(plugin)
+    registry.read_local(plugin or ())
     OutputFolder(out, api.A_FIT)
     given, name = a.parse_settings(settings), method or DEFAULT_METHOD
     options = ReadOptions(
@@ -57,9 +55,7 @@ def fit(
 
 def predict(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `hyperbench fit`.")],
-    state: Annotated[
-        str, Argument(metavar="STATE", help="Bits, or trait names joined by commas; 'start' for none.")
-    ],
+    state: Annotated[str, Argument(metavar="STATE", help="Bits, or trait names joined by commas; 'start' for none.")],
     paths: Annotated[int, Option(min=1, max=1000, help="How many of the likeliest paths to give.")] = 3,
     as_json: a.Json = False,
 ) -> None:
@@ -77,16 +73,10 @@ def predict(
         return say(to_json(result).rstrip())
     say(f"From {result['state']}. {result['support']}")
     if result["next"]:
-        say(
-            "Next trait"
-            + (f" (± one standard deviation; {result['uncertainty']}):" if "sd" in result else ":")
-        )
+        say("Next trait" + (f" (± one standard deviation; {result['uncertainty']}):" if "sd" in result else ":"))
         width = max(map(len, result["next"]))
         for trait, probability in result["next"].items():
-            say(
-                f"  {trait:<{width}}  {probability:.3f}"
-                + (f" ± {result['sd'][trait]:.3f}" if "sd" in result else "")
-            )
+            say(f"  {trait:<{width}}  {probability:.3f}" + (f" ± {result['sd'][trait]:.3f}" if "sd" in result else ""))
         say("Likeliest paths from here" + (":" if result["paths_proven"] else " (by beam search):"))
         for path in result["paths"]:
             say(f"  {path['probability']:<8.3g}  {' → '.join(path['path'])}")
@@ -95,9 +85,7 @@ def predict(
 
 def simulate(
     name: Annotated[str, Argument(metavar="NAME", help="A dataset, such as double.")],
-    out: Annotated[
-        Path, Option(metavar="FILE", help="A table if it ends in .csv or .tsv, otherwise bit strings.")
-    ],
+    out: Annotated[Path, Option(metavar="FILE", help="A table if it ends in .csv or .tsv, otherwise bit strings.")],
     settings: a.Settings = None,
     seed: a.Seed = 0,
     force: Annotated[bool, Option("--force", help="Replace the file if it holds something else.")] = False,

@@ -13,9 +13,10 @@ def list_(as_json: a.Json = False, plugin: a.Plugins = None) -> None:
     """Methods, datasets and metrics, with their settings and whether they are available."""
     from hyperbench.archive import to_json
     from hyperbench.experiment.document import bundled
+    from hyperbench.plugins import registry
     from hyperbench.plugins.listing import list_plugins
 
-    a.load_plugins(plugin)
+    registry.read_local(plugin or ())
     found = list_plugins()
     if as_json:
         return say(to_json({**found, "experiments": list(bundled())}).rstrip())
@@ -23,12 +24,8 @@ def list_(as_json: a.Json = False, plugin: a.Plugins = None) -> None:
         say(f"{kind.capitalize()}:")
         for about in plugins:
             say(f"  {about['name']:<24} {about['description']}")
-            settings = [
-                f"{key}={to_json(each['default'], None).strip()}" for key, each in about["settings"].items()
-            ]
-            for line in filter(
-                None, (", ".join(settings), about["reason"] and f"UNAVAILABLE: {about['reason']}")
-            ):
+            settings = [f"{key}={to_json(each['default'], None).strip()}" for key, each in about["settings"].items()]
+            for line in filter(None, (", ".join(settings), about["reason"] and f"UNAVAILABLE: {about['reason']}")):
                 say(
                     textwrap.fill(
                         line, 110, initial_indent=" " * 29, subsequent_indent=" " * 29, break_on_hyphens=False
@@ -47,7 +44,7 @@ def check(
     from hyperbench.plugins import registry
     from hyperbench.plugins.conformance import check_method
 
-    a.load_plugins(plugin)
+    registry.read_local(plugin or ())
     failed = False
     for name, problem in check_method(registry.methods.create(method, a.parse_settings(settings))):
         say(f"FAIL  {name}: {problem}" if problem else f"ok    {name}")

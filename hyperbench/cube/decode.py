@@ -47,9 +47,7 @@ def term_histories(trellis: Trellis, p: Array) -> list[History]:
         while (edge := arrival[node]) >= 0:
             traits.append(int(gained[edge]))
             node = src[edge]
-        histories.append(
-            History(tuple(t for t in reversed(traits) if t >= 0), best[end] / total if total else 0.0)
-        )
+        histories.append(History(tuple(t for t in reversed(traits) if t >= 0), best[end] / total if total else 0.0))
     return histories
 
 
@@ -72,9 +70,7 @@ def unknown_posteriors(trellis: Trellis, p: Array, records: Records) -> Array:
 
 
 @kernel
-def _max_forward(
-    ptr: Array, dst: Array, parameter: Array, sources: Array, p: Array
-) -> tuple[Array, Array, Array]:
+def _max_forward(ptr: Array, dst: Array, parameter: Array, sources: Array, p: Array) -> tuple[Array, Array, Array]:
     """best[t] = max best[s] · p, with the number of paths that tie for it and the last edge of one."""
     best, ties, arrival = np.zeros(len(ptr) - 1), np.zeros(len(ptr) - 1), np.full(len(ptr) - 1, -1)
     for s in sources:
@@ -90,9 +86,7 @@ def _max_forward(
 
 
 @kernel
-def _max_backward(
-    ptr: Array, dst: Array, parameter: Array, p: Array, best: Array, ties: Array, load: Array
-) -> Array:
+def _max_backward(ptr: Array, dst: Array, parameter: Array, p: Array, best: Array, ties: Array, load: Array) -> Array:
     counts = np.zeros(len(p))
     for s in range(len(best) - 1, -1, -1):
         for e in range(ptr[s], ptr[s + 1]):

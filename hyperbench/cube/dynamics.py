@@ -127,9 +127,7 @@ class Dynamics(ABC):
         n = self.n_traits
         if n > DENSE:
             paths = self.simulated_paths()
-            return _frequencies(
-                np.bincount((paths[:, :-1] * n + paths[:, 1:]).ravel(), minlength=n**2), paths
-            )
+            return _frequencies(np.bincount((paths[:, :-1] * n + paths[:, 1:]).ravel(), minlength=n**2), paths)
         cube, chains = whole_cube(n), self.components(2 ** max(4, 18 - n))
         total = np.zeros((n, n))
         for chain in chains:
@@ -158,16 +156,14 @@ class Mixture(Dynamics):
         return sum(member.nbytes for member in self.members)
 
     def next_probabilities(self, states: Array) -> Array:
-        return np.asarray(sum(member.next_probabilities(states) for member in self.members)) / len(
-            self.members
-        )
+        return np.asarray(sum(member.next_probabilities(states) for member in self.members) / len(self.members))
 
     def components(self, most: int) -> Sequence[Dynamics]:
         chosen = [self.members[i] for i in evenly(len(self.members), most)]
         return [chain for member in chosen for chain in member.components(max(1, most // len(chosen)))]
 
     def dense_flux(self) -> Array:
-        return np.asarray(sum(member.dense_flux() for member in self.members)) / len(self.members)
+        return np.asarray(sum(member.dense_flux() for member in self.members) / len(self.members))
 
     def sample_paths(self, n: int, rng: np.random.Generator) -> Array:
         shares = rng.multinomial(n, np.full(len(self.members), 1 / len(self.members)))

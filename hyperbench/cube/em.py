@@ -139,9 +139,7 @@ class _Solver:
         self.adopted = adopt and bare  # iterate in the start's own memory: at L = 24 a copy is 1.3 GB
         n_parameters = lattice.n_edges + len(trellis.exponents)
         sizes = (len(trellis.ends), trellis.n_nodes, *((0, 0) if bare else (trellis.n_nodes, n_parameters)))
-        own = (
-            self.centre if self.adopted else [lanes.zeros(n, width) for n in (n_parameters, lattice.n_states)]
-        )
+        own = self.centre if self.adopted else [lanes.zeros(n, width) for n in (n_parameters, lattice.n_states)]
         self.work = (*own, *(lanes.zeros(n, width) for n in (*sizes, lattice.n_states, 1, 1)))
         self.p, self.exits, self.weights, _, _, self.g, _, change, strength = map(columns, self.work)
         self.change, self.strength = change[0], strength[0]
@@ -173,9 +171,7 @@ class _Solver:
         self.iterations += done
         trellis, factors = self.em.trellis, slice(len(self.centre[0]), None)
         if trellis.hidden:
-            new = updated_bases(
-                trellis.exponents, self.p[factors] * self.g[factors], self.bases, trellis.noise
-            )
+            new = updated_bases(trellis.exponents, self.p[factors] * self.g[factors], self.bases)
             np.maximum(self.change, np.abs(new - self.bases).max(axis=0), out=self.change)
             self.bases, self.p[factors] = new, factor_values(trellis.exponents, new)
         return done
@@ -186,9 +182,7 @@ class _Solver:
 
     def take(self, lane: int, copy: bool = True) -> Solution:
         p, exits = self.p[: len(self.centre[0]), lane], self.exits[:, lane]
-        table = Table(
-            self.em.trellis.lattice, *((p.copy(), exits.copy()) if copy else (p, exits)), self.beyond[lane]
-        )
+        table = Table(self.em.trellis.lattice, *((p.copy(), exits.copy()) if copy else (p, exits)), self.beyond[lane])
         converged = bool(self.change[lane] < self.tolerances[lane])
         self.tolerances[lane], self.active[lane] = -1, False
         return Solution(table, self.bases[:, lane].copy(), int(self.iterations[lane]), converged)

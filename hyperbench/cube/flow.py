@@ -65,8 +65,7 @@ class Flow(Dynamics):
         begin, end = self._sizes[self.src], self._sizes[self.dst]
         height, edges = self.flux / (end - begin), np.arange(len(self.flux))
         jumps = coo_array(
-            (np.r_[height, -height], (np.r_[begin, end], np.r_[edges, edges])),
-            shape=(self.n_traits + 1, len(edges)),
+            (np.r_[height, -height], (np.r_[begin, end], np.r_[edges, edges])), shape=(self.n_traits + 1, len(edges))
         )
         return Matrix((jumps.tocsr() @ self._gains()).cumsum(axis=0)[:-1].T.clip(0, 1))
 
@@ -78,15 +77,13 @@ class Flow(Dynamics):
 
 
 @kernel
-def _flux_at(
-    keys: Array, sizes: Array, src: Array, dst: Array, flux: Array, wanted: Array, n_traits: int
-) -> Array:
+def _flux_at(keys: Array, sizes: Array, src: Array, dst: Array, flux: Array, wanted: Array, n_traits: int) -> Array:
     """A state k traits into an edge of d traits gets flux / C(d, k), shared by the d - k that are left."""
     rows = np.zeros((len(wanted), n_traits))
     for i in range(len(wanted)):
         size = 0
         for j in range(n_traits):
-            size += np.int64(wanted[i, j >> 6] >> np.uint64(j & 63) & np.uint64(1))
+            size += 1 if wanted[i, j >> 6] >> np.uint64(j & 63) & np.uint64(1) else 0
         for e in range(len(flux)):
             low, high = src[e], dst[e]
             inside = sizes[low] <= size < sizes[high]

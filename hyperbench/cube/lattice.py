@@ -127,7 +127,7 @@ def _grow(has: Array) -> tuple[Array, Array, Array]:
         while done < found:
             s = queue[done]
             done += 1
-            added += 1 + np.int64(ptr[s + 1] - ptr[s])
+            added += 1 + int(np.int64(ptr[s + 1] - ptr[s]))
             for e in range(ptr[s], ptr[s + 1]):
                 if copy[down[e]] < n:
                     copy[down[e]] = n
@@ -135,8 +135,8 @@ def _grow(has: Array) -> tuple[Array, Array, Array]:
                     found += 1
         lowest, highest = n, 0
         for i in range(found):
-            lowest, highest = min(lowest, np.int64(queue[i])), max(highest, np.int64(queue[i]))
-        used = np.int64(ptr[n])
+            lowest, highest = min(lowest, int(np.int64(queue[i]))), max(highest, int(np.int64(queue[i])))
+        used = int(np.int64(ptr[n]))
         ptr = _roomy(ptr, n + 1, n + found + 1)
         copy = _roomy(copy, n, n + found)
         down = _roomy(down, used, used + added)

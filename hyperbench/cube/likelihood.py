@@ -37,11 +37,7 @@ def log_likelihoods(dynamics: Dynamics, records: Records, noise: Noise, bases: A
 
 
 def _sampled(dynamics: Dynamics, records: Records) -> Matrix:
-    rng, rows, chains = (
-        np.random.default_rng(0),
-        (records.starts(), records.states == 1),
-        dynamics.components(16),
-    )
+    rng, rows, chains = (np.random.default_rng(0), (records.starts(), records.states == 1), dynamics.components(16))
     each = [[chain.sampled_log_reach(*rows, _PATHS, rng) for chain in chains] for _ in range(_BATCHES)]
 
     def pooled(batches: list[list[Array]]) -> Array:
@@ -86,18 +82,16 @@ def _count_distribution(true: int, n_traits: int, noise: Noise) -> Array:
 
 
 def given_count(
-    log_probability: Callable[[Array], Array],
-    sample: Callable[[int, np.random.Generator], Array],
-    n_traits: int,
+    log_probability: Callable[[Array], Array], sample: Callable[[int, np.random.Generator], Array], n_traits: int
 ) -> Callable[[Array], Array]:
     """A method's own distribution over snapshots, conditioned on the number of traits."""
 
     def conditional(states: Array) -> Array:
         if n_traits <= DENSE:
             everything = whole_cube(n_traits).states()
-            by_count = np.bincount(everything.sum(axis=1), np.exp(log_probability(everything)))
+            by_count: Array = np.bincount(everything.sum(axis=1), np.exp(log_probability(everything)))
         else:  # half a draw stands in for a count that is too rare to be drawn
-            draws = sample(100_000, np.random.default_rng(0)).sum(axis=1)
+            draws: Array = sample(100_000, np.random.default_rng(0)).sum(axis=1)
             by_count = np.maximum(np.bincount(draws, minlength=n_traits + 1), 0.5) / len(draws)
         possible = np.where(by_count > 0, by_count, 1)
         return np.asarray(log_probability(states) - np.log(possible)[states.sum(axis=1)])

@@ -6,9 +6,6 @@ import numpy as np
 
 from hyperbench.arrays import Array
 
-_FIRST_GUESS = 0.05
-_MOST_ERROR = 0.499
-
 
 @dataclass(frozen=True)
 class Noise:
@@ -31,9 +28,8 @@ class Noise:
 
     def bases(self, n_traits: int) -> Array:
         """The numbers that every emission is a product of: L + 1 step weights, fp, 1 - fp, fn, 1 - fn."""
-        guess = _FIRST_GUESS * self.estimate
-        fp, fn = self.false_positive or guess, self.false_negative or guess
-        return np.r_[np.full(n_traits + 1, 1 / (n_traits + 1)), fp, 1 - fp, fn, 1 - fn]
+        fp, fn = self.false_positive, self.false_negative
+        return np.append(np.full(n_traits + 1, 1 / (n_traits + 1)), [fp, 1 - fp, fn, 1 - fn])
 
 
 def noise_of(bases: Array) -> Noise:
@@ -45,14 +41,9 @@ def factor_values(exponents: Array, bases: Array) -> Array:
     return np.asarray((bases ** exponents[:, :, None]).prod(axis=1))
 
 
-def updated_bases(exponents: Array, counts: Array, bases: Array, noise: Noise) -> Array:
-    """The M-step for the bases, from the (K, lanes) expected uses of each factor."""
-    uses = (exponents[:, :, None] * counts[:, None]).sum(axis=0)
-    new = bases.copy()
-    for part in (slice(-4), slice(-4, -2), slice(-2, None))[: 3 if noise.estimate else 1]:
-        total = uses[part].sum(axis=0)
-        np.divide(uses[part], total, out=new[part], where=total > 0)
-    if noise.estimate:  # past one half, a trait and its absence would swap meanings
-        new[-4::2] = np.minimum(new[-4::2], _MOST_ERROR)
-        new[-3::2] = 1 - new[-4::2]
+def updated_bases(exponents: Array, counts: Array, bases: Array) -> Array:
+    """The M-step for the step weights, from the (K, lanes) expected uses of each factor."""
+    uses = (exponents[:, :-4, None] * counts[:, None]).sum(axis=0)
+    new, total = bases.copy(), uses.sum(axis=0)
+    np.divide(uses, total, out=new[:-4], where=total > 0)
     return new

@@ -64,9 +64,7 @@ def maximise_flow(snapshots: Array, gap: float, max_iterations: int) -> Optimum:
     marks[-1] = (done, time.perf_counter() - begun, float(counts @ np.log(reach)))
     src = np.repeat(np.arange(len(keys)), degrees)
     flow = Flow(n_traits, keys, src, dst, reach[src] * p)
-    return Optimum(
-        flow, certificate(ptr, dst, reach, np.arange(len(keys)), counts), Trace(*np.transpose(marks))
-    )
+    return Optimum(flow, certificate(ptr, dst, reach, np.arange(len(keys)), counts), Trace(*np.transpose(marks)))
 
 
 @kernel

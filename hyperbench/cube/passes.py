@@ -8,17 +8,7 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.cube.compile import kernel
-from hyperbench.cube.lanes import (
-    NO_DENORMALS,
-    absolute,
-    if_above,
-    larger,
-    like,
-    load,
-    log,
-    store,
-    swap_float_mode,
-)
+from hyperbench.cube.lanes import NO_DENORMALS, absolute, if_above, larger, like, load, log, store, swap_float_mode
 
 Arrays = tuple[Array, ...]
 # Counts are scaled up by this, so that flushing to zero happens where gradual underflow would end.
@@ -174,9 +164,7 @@ def maximise(lattice: Arrays, work: Arrays, prior: Arrays) -> None:
 
 
 @kernel
-def _circuit_iteration(
-    lattice: Arrays, circuit: Arrays, work: Arrays, prior: Arrays, trace: Array, at: int
-) -> None:
+def _circuit_iteration(lattice: Arrays, circuit: Arrays, work: Arrays, prior: Arrays, trace: Array, at: int) -> None:
     p, _, weights, f, b, g, tail, _, _ = work
     _, dst, parameter, _, ends, tails = circuit
     forward(circuit, p, f)
@@ -194,13 +182,7 @@ def _circuit_iteration(
 
 @kernel
 def iterate(
-    lattice: Arrays,
-    circuit: Arrays,
-    work: Arrays,
-    prior: Arrays,
-    tolerances: Array,
-    budget: int,
-    trace: Array,
+    lattice: Arrays, circuit: Arrays, work: Arrays, prior: Arrays, tolerances: Array, budget: int, trace: Array
 ) -> int:
     """Iterate until a lane moves by less than its tolerance, at most `budget` times; return how often.
 

@@ -32,11 +32,7 @@ def best_paths(
     end = np.ones(n, np.bool_) if end is None else end
     if not beam:
         paths = best_paths(dynamics, k, start, end, 32 * k)
-        wider = (
-            13_000 * k
-            if (end & ~start).sum() <= DENSE
-            else 2_000_000 // (n * n * len(dynamics.components(64)))
-        )
+        wider = 13_000 * k if (end & ~start).sum() <= DENSE else 2_000_000 // (n * n * len(dynamics.components(64)))
         return paths if paths.proven or wider <= 32 * k else best_paths(dynamics, k, start, end, wider)
     states, scores, traits = start[None], np.zeros(1), np.zeros((1, 0), np.int64)
     best_dropped = -np.inf

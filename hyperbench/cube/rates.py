@@ -174,9 +174,7 @@ def _sample_paths(thetas: Array, draws: Array, rng: np.random.Generator) -> Arra
 
 
 @kernel
-def sampled_log_reach(
-    theta: Array, starts: Array, ends: Array, n_paths: int, rng: np.random.Generator
-) -> Array:
+def sampled_log_reach(theta: Array, starts: Array, ends: Array, n_paths: int, rng: np.random.Generator) -> Array:
     """The HyperTraPS estimate of log reach(start, end), each row from its own n_paths paths.
 
     A path chooses only among the traits that the end has, and its weight is multiplied at each step by

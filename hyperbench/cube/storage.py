@@ -32,16 +32,10 @@ def to_arrays(dynamics: Dynamics, prefix: str, lattices: dict[int, str] | None =
     if isinstance(dynamics, Rates):
         own = {"thetas": dynamics.thetas, **(vars(dynamics.rules) if dynamics.rules else {})}
     elif isinstance(dynamics, Flow):
-        own = {
-            name: np.asarray(getattr(dynamics, name)) for name in ("n_traits", "keys", "src", "dst", "flux")
-        }
+        own = {name: np.asarray(getattr(dynamics, name)) for name in ("n_traits", "keys", "src", "dst", "flux")}
     elif isinstance(dynamics, Table):
         lattice = dynamics.lattice
-        own = {
-            "p": dynamics.p,
-            "exits": dynamics.exits,
-            "lattice": np.array(lattices.setdefault(id(lattice), prefix)),
-        }
+        own = {"p": dynamics.p, "exits": dynamics.exits, "lattice": np.array(lattices.setdefault(id(lattice), prefix))}
         if own["lattice"] == prefix:
             own |= {"keys": lattice.keys, "ptr": lattice.ptr, "dst": lattice.dst}
         nested = to_arrays(dynamics.base, f"{prefix}.base")
@@ -70,6 +64,4 @@ def from_arrays(arrays: Mapping[str, Array], prefix: str) -> Dynamics:
         return Mixture([from_arrays(arrays, f"{prefix}.{i}") for i in range(int(get("members")[0]))])
     base = rates(f"{prefix}.base")
     keys, ptr, dst = get("keys", "ptr", "dst", at=str(get("lattice")[0]))
-    return Table(
-        Lattice(base.n_traits, keys, ptr, dst), arrays[f"{prefix}.p"], arrays[f"{prefix}.exits"], base
-    )
+    return Table(Lattice(base.n_traits, keys, ptr, dst), arrays[f"{prefix}.p"], arrays[f"{prefix}.exits"], base)

@@ -104,9 +104,7 @@ def _overlay(keys: Array, ptr: Array, dst: Array, p: Array, exits: Array, found:
 
 
 @kernel
-def _ordering(
-    keys: Array, ptr: Array, dst: Array, absent: Array, p: Array, exits: Array, reach: Array
-) -> Array:
+def _ordering(keys: Array, ptr: Array, dst: Array, absent: Array, p: Array, exits: Array, reach: Array) -> Array:
     """Sum the fluxes by trait and step. A trait that is absent after an exit is uniform on later steps."""
     n_traits = np.int64(absent[0])
     ordering, later = np.zeros((n_traits, n_traits)), np.zeros((n_traits, n_traits))

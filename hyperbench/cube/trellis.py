@@ -109,10 +109,12 @@ def compile_records(
         raise Refusal(reversal)
     tops = records.states != 0
     starts = records.starts() if not hidden or records.kind == "pairs" else np.zeros_like(tops)
+    last = records.last_rows
     if not hidden and not whole_cube:
         # Every path ends at the full state, so reaching it says nothing: it counts as a tail from the start.
-        full = tops.all(axis=1)
-        tops[full] = starts[full]
+        full, was_full = tops.all(axis=1), starts.all(axis=1)
+        starts[was_full] = False
+        tops[full], last = starts[full], (last | full) & ~was_full
     bare = bare and not hidden and records.kind == "snapshots"
     ceiling = np.ones_like(tops[:1]) if whole_cube or noise.misses else tops | starts
     _check_size(records, noise, starts, ceiling, bare, most_edges)
@@ -121,18 +123,14 @@ def compile_records(
         ends, terms = np.unique(lattice.find(tops), return_inverse=True)
         nothing = (_NO_INDICES,) * 4
         seen, exponents = np.zeros((0, 5), np.int64), np.zeros((0, records.n_traits + 5))
-        return Trellis(
-            lattice, noise, False, *nothing, ends.astype(np.uint32), seen, exponents, records.owners, terms
-        )
+        return Trellis(lattice, noise, False, *nothing, ends.astype(np.uint32), seen, exponents, records.owners, terms)
     builder = _Builder(lattice, records, noise)
     if hidden:
         return builder.finish(True, *builder.add_hidden(lattice.find(starts)))
-    return builder.finish(False, records.owners, builder.add_exact(lattice.find(starts), lattice.find(tops)))
+    return builder.finish(False, records.owners, builder.add_exact(lattice.find(starts), lattice.find(tops), last))
 
 
-def _check_size(
-    records: Records, noise: Noise, starts: Array, ceiling: Array, bare: bool, most: float
-) -> None:
+def _check_size(records: Records, noise: Noise, starts: Array, ceiling: Array, bare: bool, most: float) -> None:
     n_states, n_edges = estimate_size(ceiling)
     circuit = 0.0
     if not bare:
@@ -182,7 +180,7 @@ class _Builder:
         self.edges.append((src, dst, parameter if len(parameter) == len(src) else parameter.repeat(len(src))))
         self.n_edges += len(src)
 
-    def observe(self, src: Array, dst: Array, factor: Array, states: Array, row: int, last: object) -> None:
+    def observe(self, src: Array, dst: Array, factor: Array, states: Array, row: int, last: Array | bool) -> None:
         seen = np.empty((len(src), 5), np.int64)
         for column, values in enumerate((self.n_edges + np.arange(len(src)), src, states, row, last)):
             seen[:, column] = values
@@ -215,9 +213,8 @@ class _Builder:
         self.sources.append(self.n_nodes)
         return self.layer(start, np.concatenate([start, highs]))
 
-    def add_exact(self, starts: Array, ends: Array) -> Array:
+    def add_exact(self, starts: Array, ends: Array, last: Array) -> Array:
         """A term for each distinct (start, end, is last). Terms with one start share a layer."""
-        last = self.records.last_rows
         _, first, terms = np.unique(
             (starts * self.lattice.n_states + ends) * 2 + last, return_index=True, return_inverse=True
         )
@@ -326,16 +323,5 @@ class _Builder:
         graph = (ptr, dst[order], parameter[order], np.array(self.sources), np.concatenate(self.ends))
         ptr, dst, parameter, sources, ends = (part.astype(np.uint32) for part in graph)
         return Trellis(
-            self.lattice,
-            self.noise,
-            hidden,
-            ptr,
-            dst,
-            parameter,
-            sources,
-            ends,
-            seen,
-            exponents,
-            owners,
-            terms,
+            self.lattice, self.noise, hidden, ptr, dst, parameter, sources, ends, seen, exponents, owners, terms
         )

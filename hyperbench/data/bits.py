@@ -27,16 +27,12 @@ def looks_like_bits(text: str, options: ReadOptions) -> bool:
     word = re.compile(f"[012?{re.escape(''.join(code for code in options.missing if len(code) == 1))}]{{2,}}")
     sample = [fields for _, fields in itertools.islice(_fields(text), 20)]
     fitting = sum(len(each) <= 3 and all(word.fullmatch(state) for state in each[:2]) for each in sample)
-    return 2 * fitting > len(sample) or (
-        2 * fitting == len(sample) > 0 and bool(word.fullmatch(sample[0][0]))
-    )
+    return 2 * fitting > len(sample) or (2 * fitting == len(sample) > 0 and bool(word.fullmatch(sample[0][0])))
 
 
 def read_bits(text: str, source: str, options: ReadOptions) -> Records:
     if options.tree or options.id or options.time or options.ignore:
-        raise Refusal(
-            f"{source}: bit strings have no columns, so --tree, --id, --time and --ignore need a table."
-        )
+        raise Refusal(f"{source}: bit strings have no columns, so --tree, --id, --time and --ignore need a table.")
     first = next(_fields(text))[1]
     n_traits, n_sides = len(first[0]), min(len(first), 2)
     limits.check_shape(source, text.count("\n"), n_traits)
@@ -44,9 +40,7 @@ def read_bits(text: str, source: str, options: ReadOptions) -> Records:
     for line, fields in _fields(text):
         if not n_sides <= len(fields) <= 2 * n_sides - 1:
             shape = "one bit string" if n_sides == 1 else "an ancestor, a descendant and perhaps a count"
-            raise Refusal(
-                f"{source}, line {line}: {counted(len(fields), 'field')}, where a line has {shape}."
-            )
+            raise Refusal(f"{source}, line {line}: {counted(len(fields), 'field')}, where a line has {shape}.")
         for word in fields[:n_sides]:
             if len(word) != n_traits:
                 raise Refusal(
@@ -76,12 +70,7 @@ def read_bits(text: str, source: str, options: ReadOptions) -> Records:
         )
     ancestors = states[:, 0] if n_sides == 2 else None
     records = Records(
-        numbered_traits(n_traits),
-        states[:, -1],
-        ancestors,
-        lines=np.array(lines),
-        losses=options.losses,
-        source=source,
+        numbered_traits(n_traits), states[:, -1], ancestors, lines=np.array(lines), losses=options.losses, source=source
     )
     return informative(records.take(np.repeat(np.arange(len(lines)), counts)))
 
@@ -90,16 +79,11 @@ def informative(records: Records) -> Records:
     """Without the unchanged pairs and the rows with no known value."""
     unknown = (records.states == UNKNOWN).all(axis=1)
     unchanged = (
-        np.zeros_like(unknown)
-        if records.ancestors is None
-        else (records.states == records.ancestors).all(axis=1)
+        np.zeros_like(unknown) if records.ancestors is None else (records.states == records.ancestors).all(axis=1)
     )
     notes = [
         f"Left out {counted(int(rows.sum()), noun)}{detail}, which {'carries' if rows.sum() == 1 else 'carry'} no information."
-        for rows, noun, detail in (
-            (unchanged, "unchanged pair", ""),
-            (unknown, "row", " with no known value"),
-        )
+        for rows, noun, detail in ((unchanged, "unchanged pair", ""), (unknown, "row", " with no known value"))
         if rows.any()
     ]
     if (unknown | unchanged).all():

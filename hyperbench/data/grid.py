@@ -79,9 +79,7 @@ def from_text(text: str, source: str) -> Grid:
 
     def merit(delimiter: str) -> tuple[int, int]:
         cells = [cell for line in sample for row in _split([line], delimiter) for cell in row]
-        return sum(values.meaning(cell) <= values.NOT_KNOWN for cell in cells), len(cells) * (
-            delimiter != " "
-        )
+        return sum(values.meaning(cell) <= values.NOT_KNOWN for cell in cells), len(cells) * (delimiter != " ")
 
     delimiter = max(_DELIMITERS, key=merit)
     limits.check(source, text.count(delimiter) * (delimiter != " "), limits.CELLS, "cells")
@@ -92,9 +90,7 @@ def from_text(text: str, source: str) -> Grid:
         try:
             for row in reader:
                 # A header may wrap inside a cell, but a cell that holds whole rows has swallowed them.
-                if reader.line_num > line and any(
-                    re.search(rf"\n.*[{delimiter}][01]\s*$", c, re.M) for c in row
-                ):
+                if reader.line_num > line and any(re.search(rf"\n.*[{delimiter}][01]\s*$", c, re.M) for c in row):
                     raise csv.Error
                 yield line, row
                 line = reader.line_num + 1
@@ -114,9 +110,7 @@ def _check_unpacked(path: Path, content: io.BytesIO) -> None:
     """A workbook is compressed, and one far-off cell makes its sheet huge."""
     if zipfile.is_zipfile(content):
         with zipfile.ZipFile(content) as archive:
-            limits.check(
-                path, sum(part.file_size for part in archive.infolist()), limits.FILE_BYTES, "unpacked bytes"
-            )
+            limits.check(path, sum(part.file_size for part in archive.infolist()), limits.FILE_BYTES, "unpacked bytes")
             for name in archive.namelist():
                 with archive.open(name) as part:
                     if span := re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096)):
@@ -136,7 +130,7 @@ def from_workbook(path: Path, sheet: str | None) -> Grid:
             raise Refusal(f"{path} has no sheet '{sheet}'. {nearest(sheet, book.sheet_names)}")
         grids = {}
         for name in book.sheet_names if sheet is None else [sheet]:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             grids[name] = _collect(
                 f"{path}, sheet {name}", ((i + 1, [*map(_cell_text, row)]) for i, row in enumerate(rows))
             )
@@ -168,6 +162,4 @@ def from_frame(frame: Any, source: str) -> Grid:
         codes, distinct = pd.factorize(column)
         cells[0, i], cells[1:, i] = len(texts), np.where(codes < 0, 1, codes + len(texts) + 1)
         texts += [name, *map(_cell_text, distinct)]
-    return Grid(
-        source, np.array(texts, object), cells, np.full(len(cells), len(columns)), np.arange(len(cells)), True
-    )
+    return Grid(source, np.array(texts, object), cells, np.full(len(cells), len(columns)), np.arange(len(cells)), True)

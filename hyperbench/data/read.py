@@ -24,7 +24,7 @@ def read_records(data: Any, options: ReadOptions, noisy: bool = False) -> Record
         raise Refusal(
             f"{records.source}, {reversal}. Correct it, {hint}, or allow for errors with --set false_negative=0.05."
         )
-    return records
+    return replace(records, source=Path(records.source).name)  # reports get shared, and folders are private
 
 
 def _read(data: Any, options: ReadOptions) -> Records:
@@ -53,15 +53,11 @@ def _read_object(data: Any, options: ReadOptions) -> Records:
     try:
         array = np.asarray(data)
     except ValueError:
-        raise Refusal(
-            "the array: its rows differ in length. Give every record one value for each trait."
-        ) from None
+        raise Refusal("the array: its rows differ in length. Give every record one value for each trait.") from None
     if array.ndim == 1 and array.size and all(isinstance(line, str) and line.strip() for line in array):
         return bits.read_bits("\n".join(array), "the bit strings", options)
     if array.ndim != 2:
-        raise Refusal(
-            f"the array: its shape is {array.shape}. Give records by traits, a DataFrame or a path."
-        )
+        raise Refusal(f"the array: its shape is {array.shape}. Give records by traits, a DataFrame or a path.")
     frame = pd.DataFrame(array, columns=numbered_traits(array.shape[1]))
     return _read_grid(grid.from_frame(frame, "the array"), options)
 
@@ -73,11 +69,7 @@ def _read_grid(cells: grid.Grid, options: ReadOptions) -> Records:
     if table.id or table.time:
         return to_series(table)
     records = table.records
-    if (
-        records.labels is not None
-        and len(table.identifiers) > 1
-        and len(set(records.labels)) < len(records.labels)
-    ):
+    if records.labels is not None and len(table.identifiers) > 1 and len(set(records.labels)) < len(records.labels):
         note = "Each row counts as independent; if some are visits of one individual, give --id and --time."
         return replace(records, notes=(*records.notes, note))
     return records

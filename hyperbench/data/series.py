@@ -66,11 +66,7 @@ def to_series(table: Table) -> Records:
     times = _times(records, table.identifiers[table.time], table.time)
     order = np.lexsort((times, individuals))
     records, individuals = records.take(order), individuals[order]
-    clash = (
-        (np.diff(individuals) == 0)
-        & (np.diff(times[order]) == 0)
-        & np.diff(records.states, axis=0).any(axis=1)
-    )
+    clash = (np.diff(individuals) == 0) & (np.diff(times[order]) == 0) & np.diff(records.states, axis=0).any(axis=1)
     if clash.any():
         row = int(clash.argmax())
         raise Refusal(

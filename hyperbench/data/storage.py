@@ -13,9 +13,7 @@ _NUMBERS = ("states", "ancestors", "individuals", "clades", "lines")
 
 
 def dump_records(records: Records) -> tuple[dict[str, Any], dict[str, Array]]:
-    header = {
-        name: getattr(records, name) for name in ("traits", "labels", "losses", "source", "notes", "citation")
-    }
+    header = {name: getattr(records, name) for name in ("traits", "labels", "losses", "source", "notes", "citation")}
     arrays = {name: values for name in _NUMBERS if (values := getattr(records, name)) is not None}
     if tree := records.tree:
         header["tip_names"] = tree.tip_names
@@ -42,7 +40,5 @@ def load_records(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Reco
         notes=tuple(header["notes"]),
         citation=header["citation"],
         tree=tree,
-        other_trees=tuple(
-            load_records(each, section(arrays, str(i))) for i, each in enumerate(header["other_trees"])
-        ),
+        other_trees=tuple(load_records(each, section(arrays, str(i))) for i, each in enumerate(header["other_trees"])),
     )

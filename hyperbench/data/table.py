@@ -67,9 +67,7 @@ def _find_header(grid: Grid, kinds: Array) -> tuple[int | None, int]:
             grid.lengths[row] == binary.sum() and not known[row].any()
         )
         words = np.count_nonzero(kinds[row, binary] > TWO)
-        if counts_up or (
-            wide and (words > known[row, binary].sum() or (kinds[row] == TEXT).sum() == len(filled))
-        ):
+        if counts_up or (wide and (words > known[row, binary].sum() or (kinds[row] == TEXT).sum() == len(filled))):
             headers.append(row)
         elif wide:
             first = row
@@ -83,9 +81,7 @@ def _find_header(grid: Grid, kinds: Array) -> tuple[int | None, int]:
         )
     if headers:
         return headers[-1], headers[-1] + 1
-    return None, min(
-        first, int((known[:, binary].any(axis=1) & (kinds[:, binary] < NUMBER).all(axis=1)).argmax())
-    )
+    return None, min(first, int((known[:, binary].any(axis=1) & (kinds[:, binary] < NUMBER).all(axis=1)).argmax()))
 
 
 def _column(name: str, names: list[str], source: str, option: str) -> int:
@@ -95,26 +91,23 @@ def _column(name: str, names: list[str], source: str, option: str) -> int:
     ):
         if len(matches) == 1:
             return matches[0]
-    raise Refusal(
-        f"{source}: --{option} needs one column named '{name}'. {nearest(name, filter(None, names))}"
-    )
+    raise Refusal(f"{source}: --{option} needs one column named '{name}'. {nearest(name, filter(None, names))}")
 
 
 def _is_identifier(name: str, cells: Array, kinds: Array, leading: bool) -> bool:
     """Whether a column is something else than a trait. A trait with a stray value is not."""
+    if leading and not name:  # how R and pandas write row names
+        return True
     tally = np.bincount(kinds, minlength=TEXT + 1)
     known, others = tally[ABSENT] + tally[PRESENT], tally[TWO:].sum()
     named = bool(_IDENTIFIER.fullmatch(values.normal(name)))
     unique = known <= 2 and len(np.unique(cells)) == len(cells)
     if not tally[NUMBER:].any():  # only 0, 1 and 2, which may be a code for unknown
         return named and leading and (unique or bool(others and not tally[ABSENT]))
-    if not known or (
-        unique and (named or others > known or (leading and not tally[TEXT] and len(cells) > 2))
-    ):
+    if not known or (unique and (named or others > known or (leading and not tally[TEXT] and len(cells) > 2))):
         return True
     return leading and (
-        (others > known and not (tally[ABSENT] and tally[PRESENT] and tally[TEXT]))
-        or (named and not tally[ABSENT])
+        (others > known and not (tally[ABSENT] and tally[PRESENT] and tally[TEXT])) or (named and not tally[ABSENT])
     )
 
 
@@ -150,10 +143,8 @@ def interpret(grid: Grid, options: ReadOptions) -> Table:
     )
     usual = int(np.bincount(grid.lengths[rows]).argmax())
     if header is not None and grid.lengths[header] == usual - 1 and (kinds[rows, usual - 1] != BLANK).any():
-        if not _is_identifier("", grid.cells[rows, 0], kinds[rows, 0], True):
-            raise Refusal(
-                f"{grid.place(header)}: the header has {usual - 1} names for {usual} columns. Name each."
-            )
+        if not _is_identifier("id", grid.cells[rows, 0], kinds[rows, 0], True):
+            raise Refusal(f"{grid.place(header)}: the header has {usual - 1} names for {usual} columns. Name each.")
         names = ["", *names[:-1]]  # R writes no name over its row names
     label = values.normal(next(filter(None, grid.row(-1))))
     if len(rows) > 1 and _TOTAL.fullmatch(label):
@@ -161,9 +152,7 @@ def interpret(grid: Grid, options: ReadOptions) -> Table:
         notes.append(f"Left out the totals in line {grid.lines[-1]}.")
 
     roles = {
-        option: _column(name, names, source, option)
-        for option in ("id", "time")
-        if (name := getattr(options, option))
+        option: _column(name, names, source, option) for option in ("id", "time") if (name := getattr(options, option))
     }
     ignored = [_column(name, names, source, "ignore") for name in options.ignore]
     named_width = max(i + 1 for i, name in enumerate(names) if name) if header is not None else usual
@@ -196,10 +185,10 @@ def interpret(grid: Grid, options: ReadOptions) -> Table:
             "Write the traits as 0/1, true/false or yes/no."
         )
     limits.check_shape(source, len(rows), len(traits))
-    body = kinds[np.ix_(rows, traits)]
+    body = kinds[rows][:, traits]
     if (body >= TWO).any():
-        row, column = np.unravel_index((body >= TWO).argmax(), body.shape)
-        raise _refuse_value(grid, rows[row], traits[column], names[traits[column]], body[row, column])
+        row, column = divmod(int((body >= TWO).argmax()), len(traits))
+        raise _refuse_value(grid, int(rows[row]), traits[column], names[traits[column]], body[row, column])
     informative = (body <= PRESENT).any(axis=1)
     if not informative.any():
         raise Refusal(f"{source}: no records with a known value.")
@@ -213,20 +202,16 @@ def interpret(grid: Grid, options: ReadOptions) -> Table:
             f"{grid.place(row)}: it has {grid.lengths[row]} cells, and the table {traits[-1] + 1}. Fill it in."
         )
     if (body == BLANK).any() and not (body == ABSENT).any() and "" not in missing:
-        row, column = np.unravel_index((body == BLANK).argmax(), body.shape)
+        row, column = divmod(int((body == BLANK).argmax()), len(traits))
         raise Refusal(
-            f"{grid.place(rows[row])}, column {names[traits[column]]}: the table has blanks and no 0, so a blank "
+            f"{grid.place(int(rows[row]))}, column {names[traits[column]]}: the table has blanks and no 0, so a blank "
             "may mean absent or unknown. Fill in the zeros, or give --missing '' for unknown."
         )
 
-    trait_names = (
-        numbered_traits(len(traits)) if header is None else tuple(names[column] for column in traits)
-    )
+    trait_names = numbered_traits(len(traits)) if header is None else tuple(names[column] for column in traits)
     if header is not None:
         if "" in trait_names:
-            raise Refusal(
-                f"{grid.place(header)}: column {traits[trait_names.index('')] + 1} has no name. Give it one."
-            )
+            raise Refusal(f"{grid.place(header)}: column {traits[trait_names.index('')] + 1} has no name. Give it one.")
         name, times = Counter(trait_names).most_common(1)[0]
         if times > 1:
             raise Refusal(f"{grid.place(header)}: {times} columns are named {name}. Give each its own name.")

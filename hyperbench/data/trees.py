@@ -47,9 +47,7 @@ def _read_shapes(path: Path) -> list[Shape]:
     for tree in trees:
         index = {node: i for i, node in enumerate(tree.preorder_node_iter())}
         parents = np.array([index.get(node.parent_node, -1) for node in index])
-        shapes.append(
-            (parents, {i: (node.taxon or node).label or "" for node, i in index.items() if node.is_leaf()})
-        )
+        shapes.append((parents, {i: (node.taxon or node).label or "" for node, i in index.items() if node.is_leaf()}))
     if not shapes:
         raise Refusal(f"{path}: it holds no tree.")
     return shapes
@@ -64,9 +62,7 @@ def _match(table: Table, tips: dict[int, str], path: Path) -> tuple[dict[int, in
     """Each tip's row, from the identifier column that names most tips; that column; and notes."""
     records, wanted = table.records, {_key(name) for name in tips.values()} - {""}
     columns = {
-        name: [_key(text) for text in texts]
-        for name, texts in table.identifiers.items()
-        if table.id in (None, name)
+        name: [_key(text) for text in texts] for name, texts in table.identifiers.items() if table.id in (None, name)
     }
     best = max(columns, key=lambda name: len(wanted.intersection(columns[name])), default=None)
     if best is None or not wanted.intersection(columns[best]):
@@ -122,7 +118,7 @@ def _pairs(table: Table, shape: Shape, path: Path) -> Records:
     for node in range(len(parents) - 1, 0, -1):
         np.minimum(states[parents[node]], states[node], out=states[parents[node]])
     states[-1] = 0  # above the root
-    for node in np.flatnonzero((states == 2).any(axis=1)):
+    for node in np.flatnonzero((states == 2).any(axis=1)).tolist():
         states[node] = np.where(states[node] == 2, states[parents[node]], states[node])
     before, after = states[parents], states[:-1]
     changed = (before != after).any(axis=1)
@@ -150,9 +146,5 @@ def to_pairs(table: Table, path: Path) -> Records:
     first, *others = (_pairs(table, shape, path) for shape in _read_shapes(path))
     if not others:
         return first
-    note = (
-        f"{path} holds {len(others) + 1} trees, which are fitted one by one; these figures are the first's."
-    )
-    return replace(
-        first, notes=(*first.notes, note), other_trees=tuple(replace(each, tree=None) for each in others)
-    )
+    note = f"{path} holds {len(others) + 1} trees, which are fitted one by one; these figures are the first's."
+    return replace(first, notes=(*first.notes, note), other_trees=tuple(replace(each, tree=None) for each in others))

@@ -64,9 +64,7 @@ class Dask:
         try:
             from distributed import Client
         except ImportError:
-            raise Refusal(
-                "--scheduler needs Dask. Install hyperbench with its extra: pip install '.[dask]'"
-            ) from None
+            raise Refusal("--scheduler needs Dask. Install hyperbench with its extra: pip install '.[dask]'") from None
         try:
             self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -79,11 +77,9 @@ class Dask:
         from distributed import KilledWorker
 
         try:
-            future = self._client.submit(
-                _run_on_worker, self._token, task, key=f"hyperbench-{uuid.uuid4().hex}"
-            )
-            result: Result
-            result, address = future.result()
+            future = self._client.submit(_run_on_worker, self._token, task, key=f"hyperbench-{uuid.uuid4().hex}")
+            answer: tuple[Result, str] = future.result()
+            result, address = answer
             threads = self._client.nthreads()
         except KilledWorker as error:
             return Result.without_fit("failed", f"every Dask worker that took it died: {error}")
@@ -91,9 +87,7 @@ class Dask:
             if self._closed:
                 raise Stopped from None
             raise OSError(f"the Dask cluster failed: {error!r}") from error
-        result.values["neighbours"] = max(
-            sum(n for each, n in threads.items() if _host(each) == _host(address)) - 1, 0
-        )
+        result.values["neighbours"] = max(sum(n for each, n in threads.items() if _host(each) == _host(address)) - 1, 0)
         return result
 
     def close(self) -> None:

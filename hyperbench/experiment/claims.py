@@ -25,8 +25,8 @@ def _measure(results: Results, quantity: Quantity) -> pd.DataFrame:
     for name in ("dataset", "n_traits", "n_records"):
         if (wanted := getattr(quantity, name)) is not None:
             runs = runs[runs[name] == wanted]
-    for name in (quantity.column, quantity.lower_bound_unless):
-        if name is not None and name not in runs and len(runs):
+    for name in filter(None, (quantity.column, quantity.lower_bound_unless)):
+        if name not in runs and len(runs):
             raise Refusal(f"There is no column '{name}'. {nearest(name, runs.columns)}")
     table = runs.set_index(["case", "seed"])
     values: Any = np.nan
@@ -44,9 +44,7 @@ def _measure(results: Results, quantity: Quantity) -> pd.DataFrame:
     flag = quantity.lower_bound_unless or ("converged" if quantity.column == "fit_seconds" else None)
     bound = ~table[flag].astype("boolean").fillna(False).astype(bool) if flag and len(runs) else False
     timing = table.timing if (quantity.column or "").endswith("seconds") else ""
-    return pd.DataFrame({"value": values, "bound": bound, "timing": timing}, index=table.index).dropna(
-        subset="value"
-    )
+    return pd.DataFrame({"value": values, "bound": bound, "timing": timing}, index=table.index).dropna(subset="value")
 
 
 def _judge(results: Results, claim: Claim) -> dict[str, Any]:
@@ -63,18 +61,10 @@ def _judge(results: Results, claim: Claim) -> dict[str, Any]:
     floor = -np.inf if claim.at_least is None else claim.at_least
     ceiling = np.inf if claim.at_most is None else claim.at_most
     verdict = (
-        "holds"
-        if floor <= least and most <= ceiling
-        else "fails"
-        if most < floor or least > ceiling
-        else "undecided"
+        "holds" if floor <= least and most <= ceiling else "fails" if most < floor or least > ceiling else "undecided"
     )
     ours = (
-        f"{least:.3g}"
-        if least == most
-        else f"at least {least:.3g}"
-        if np.isinf(most)
-        else f"{least:.3g} to {most:.3g}"
+        f"{least:.3g}" if least == most else f"at least {least:.3g}" if np.isinf(most) else f"{least:.3g} to {most:.3g}"
     )
     return {"ours": ours, "verdict": verdict, "runs": len(low)}
 
@@ -88,9 +78,7 @@ def verdicts(results: Results) -> pd.DataFrame:
         except Refusal as error:
             outcome = {"ours": str(error), "verdict": "not tested", "runs": 0}
         limits = [
-            f"{sign} {value:g}"
-            for sign, value in (("≥", claim.at_least), ("≤", claim.at_most))
-            if value is not None
+            f"{sign} {value:g}" for sign, value in (("≥", claim.at_least), ("≤", claim.at_most)) if value is not None
         ]
         rows.append({"claim": claim.text, "printed": claim.printed, "test": " and ".join(limits), **outcome})
     return pd.DataFrame(rows, columns=["claim", "printed", "ours", "test", "verdict", "runs"])

@@ -30,12 +30,10 @@ class Document:
 
 def _refusal(source: str, lines: dict[Place, int], place: Place, message: object) -> Refusal:
     line = next((lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in lines), None)
-    where = "".join(
-        f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place if part != ""
-    ).lstrip(".")
-    return Refusal(
-        source + (f", line {line}" if line else "") + (f" ({where})" if where else "") + f": {message}"
+    where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place if part != "").lstrip(
+        "."
     )
+    return Refusal(source + (f", line {line}" if line else "") + (f" ({where})" if where else "") + f": {message}")
 
 
 def bundled() -> dict[str, Path]:
@@ -55,9 +53,7 @@ def _index(root: yaml.Node, source: str) -> dict[Place, int]:
         place, node = todo.pop()
         children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
         if isinstance(node, yaml.MappingNode):
-            children = [
-                (key.value if isinstance(key.value, str) else "?", key, value) for key, value in node.value
-            ]
+            children = [(key.value if isinstance(key.value, str) else "?", key, value) for key, value in node.value]
         elif isinstance(node, yaml.SequenceNode):
             children = [(i, each, each) for i, each in enumerate(node.value)]
         for name, start, child in children:
@@ -95,9 +91,7 @@ def read_document(experiment: str | Path) -> Document:
     path = Path(experiment)
     if not path.is_file():
         if str(experiment) not in bundled():
-            raise Refusal(
-                f"'{experiment}' is neither a file nor a bundled experiment. {nearest(path.stem, bundled())}"
-            )
+            raise Refusal(f"'{experiment}' is neither a file nor a bundled experiment. {nearest(path.stem, bundled())}")
         path = bundled()[str(experiment)]
     text = limits.read_text(path, _MOST_BYTES)
     try:
@@ -109,9 +103,7 @@ def read_document(experiment: str | Path) -> Document:
             raise
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
-        raise Refusal(
-            f"{experiment}{where}: not valid YAML: {getattr(error, 'problem', None) or error}."
-        ) from None
+        raise Refusal(f"{experiment}{where}: not valid YAML: {getattr(error, 'problem', None) or error}.") from None
     if isinstance(content, dict):
         content.setdefault("name", path.stem)
     return from_mapping(content, str(experiment), path.parent, lines)

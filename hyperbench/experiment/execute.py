@@ -29,11 +29,7 @@ def finished(plan: Plan, store: Store, retry_failed: bool = False) -> dict[str, 
         try:
             result = store.get(run.key) if isinstance(run.work, Task) else None
         except Damaged as error:
-            log.warning(
-                "%s %s on %s, seed %s, is redone.",
-                error,
-                *(run.row[k] for k in ("method", "dataset", "seed")),
-            )
+            log.warning("%s %s on %s, seed %s, is redone.", error, *(run.row[k] for k in ("method", "dataset", "seed")))
             continue
         if result is not None and isinstance(run.work, Task):
             status, same_limits = result.values["status"], result.values.get("limits") == _limits(run.work)
@@ -48,19 +44,14 @@ def _ladders(plan: Plan) -> list[list[Run]]:
     for run in plan.runs:
         name = (run.row["method"], run.row["dataset"], run.row["seed"], *sorted(run.sizes))
         ladders.setdefault(name, []).append(run)
-    return [
-        sorted(runs, key=lambda run: [_size(run, name) for name in sorted(run.sizes)])
-        for runs in ladders.values()
-    ]
+    return [sorted(runs, key=lambda run: [_size(run, name) for name in sorted(run.sizes)]) for runs in ladders.values()]
 
 
 def _size(run: Run, name: str) -> float:
     return float(run.sizes[name] or 0)
 
 
-def execute(
-    plan: Plan, store: Store, backend: Backend, standing: dict[str, str], done: Callable[[Run], None]
-) -> None:
+def execute(plan: Plan, store: Store, backend: Backend, standing: dict[str, str], done: Callable[[Run], None]) -> None:
     """On Ctrl-C or a full disk the workers are killed, and what was stored stays."""
     locks = {run.key: threading.Lock() for run in plan.runs}  # equal runs under two labels are done once
     stopping = threading.Event()

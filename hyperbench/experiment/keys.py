@@ -42,9 +42,7 @@ def _source_digest(top_module: str) -> str:
 def code_digest(*plugins: type) -> str:
     """Of the framework, and of the whole package of each plugin and its base classes, helpers included."""
     packages = {each.__module__.partition(".")[0] for plugin in plugins for each in plugin.__mro__}
-    return digest(
-        [_source_digest(name) for name in sorted(packages - {"builtins", "pydantic", "abc", "typing"})]
-    )
+    return digest([_source_digest(name) for name in sorted(packages - {"builtins", "pydantic", "abc", "typing"})])
 
 
 def array_digest(arrays: Mapping[str, Array]) -> str:

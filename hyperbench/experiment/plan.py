@@ -6,7 +6,6 @@ from typing import Any
 
 from hyperbench import machine
 from hyperbench.cube.storage import to_arrays
-from hyperbench.data import limits
 from hyperbench.data.options import ReadOptions
 from hyperbench.data.read import read_records
 from hyperbench.errors import BrokenPlugin, Refusal, nearest
@@ -49,32 +48,24 @@ class Plan:
         }
 
 
-def _local_plugins(document: Document, allow_code: bool) -> tuple[tuple[str, str], ...]:
+def _local_plugins(document: Document, allow_code: bool) -> registry.LocalFiles:
     if document.spec.plugins and not allow_code:
-        raise document.refusal(
-            ("plugins",), "This loads local code. If you trust the file, give --allow-code."
-        )
-    plugins = []
-    for i, name in enumerate(document.spec.plugins):
-        try:
-            plugins.append(
-                (limits.read_text(document.folder / name, limits.FILE_BYTES), str(document.folder / name))
-            )
-            registry.load_local(*plugins[-1])
-        except (Refusal, BrokenPlugin) as error:
-            raise document.refusal(("plugins", i), error) from None
-    return tuple(plugins)
+        raise document.refusal(("plugins",), "This loads local code. If you trust the file, give --allow-code.")
+    try:
+        return registry.read_local(document.folder / name for name in document.spec.plugins)
+    except (Refusal, BrokenPlugin) as error:
+        raise document.refusal(("plugins",), error) from None
 
 
-def _check_names(
-    document: Document, metrics: tuple[str, ...], datasets: list[Variant], methods: list[Variant]
-) -> None:
+def _check_names(document: Document, metrics: tuple[str, ...], datasets: list[Variant], methods: list[Variant]) -> None:
     def check(place: tuple[str | int, ...], name: str | None, valid: set[str]) -> None:
         if name is not None and name not in valid:
             raise document.refusal(place, f"There is no '{name}' here. {nearest(name, valid)}")
 
     for i, name in enumerate(metrics):
         check(("metrics", i), name, {*registry.metrics.names()})
+    for i, name in enumerate(document.spec.show or ()):
+        check(("show", i), name, {each.label for each in datasets})
     labels = {each.label for each in methods}
     choices = {
         "method": labels,
@@ -114,13 +105,7 @@ def make_plan(document: Document, allow_code: bool = False, given: Data | None =
     noisy = any(isinstance(each.checked, Method) and each.checked.noise for each in methods)
     codes = {each.name: task_code(each.name, metrics) for each in methods if each.checked}
     identities = [
-        digest(
-            each.name,
-            each.checked.model_dump(),
-            each.checked.fingerprint(),
-            codes[each.name],
-            machine.versions(),
-        )
+        digest(each.name, each.checked.model_dump(), each.checked.fingerprint(), codes[each.name], machine.versions())
         if isinstance(each.checked, Method)
         else ""
         for each in methods
@@ -162,14 +147,8 @@ def make_plan(document: Document, allow_code: bool = False, given: Data | None =
                 else:
                     settings = method.checked.model_dump(exclude_unset=True)
                     ends = (codes[method.name], spec.timeout_seconds, spec.memory_mb)
-                    work = Task(
-                        method.name, settings, data.records, arrays, seed, spec.folds, metrics, plugins, *ends
-                    )
-                key = (
-                    digest(identity, data_key, seed, spec.folds, metrics)
-                    if isinstance(work, Task)
-                    else digest(row)
-                )
+                    work = Task(method.name, settings, data.records, arrays, seed, spec.folds, metrics, plugins, *ends)
+                key = digest(identity, data_key, seed, spec.folds, metrics) if isinstance(work, Task) else digest(row)
                 runs.append(Run(key, row, dataset.sizes(), work))
     return Plan(document, metrics, list(cases.values()), runs)
 

@@ -12,23 +12,8 @@ TINY = 1e-12
 AGREED = 0.7
 _CLEAR = 2  # paired standard errors
 _COLUMNS = (
-    *(
-        "method",
-        "held_out_log_likelihood",
-        "standard_error",
-        "behind_best",
-        "paired_standard_error",
-        "tied_with_best",
-    ),
-    *(
-        "zero_probability_share",
-        "below_1e-12_share",
-        "unconverged_folds",
-        "dataset",
-        "n_traits",
-        "n_records",
-        "case",
-    ),
+    *("method", "held_out_log_likelihood", "standard_error", "behind_best", "paired_standard_error", "tied_with_best"),
+    *("zero_probability_share", "below_1e-12_share", "unconverged_folds", "dataset", "n_traits", "n_records", "case"),
 )
 
 
@@ -57,9 +42,7 @@ def held_out_scores(results: Results) -> pd.DataFrame:
         else results.ok[:0]
     )
     for case, runs in scored.groupby("case"):
-        complete = {
-            name: own for name, own in runs.groupby("method", sort=False) if len(own) == runs.seed.nunique()
-        }
+        complete = {name: own for name, own in runs.groupby("method", sort=False) if len(own) == runs.seed.nunique()}
         pooled = {name: _pooled(results, own) for name, own in complete.items()}
         order = sorted(pooled, key=lambda name: -pooled[name][0].mean())
         for name in order:
@@ -85,9 +68,7 @@ def held_out_scores(results: Results) -> pd.DataFrame:
 def advice(scores: pd.DataFrame) -> list[str]:
     """Plain words on one dataset's rows of `held_out_scores`."""
     if scores.empty:
-        return [
-            "No method could be scored: that needs a method that takes the data, and two independent records."
-        ]
+        return ["No method could be scored: that needs a method that takes the data, and two independent records."]
     best, tied = scores.iloc[0], scores[scores.tied_with_best].method.tolist()
     value = f"{best.held_out_log_likelihood:.3f} nats a record"
     if not np.isfinite(best.held_out_log_likelihood):
@@ -95,9 +76,7 @@ def advice(scores: pd.DataFrame) -> list[str]:
     elif len(scores) == 1:
         said = [f"Only {best.method} was scored ({value}), so there is nothing to compare it with."]
     elif "uniform" in tied:
-        said = [
-            "The data cannot tell the best method from a uniform guess, so trust no ordering from any of them."
-        ]
+        said = ["The data cannot tell the best method from a uniform guess, so trust no ordering from any of them."]
     elif len(tied) == 1:
         second = scores.iloc[1]
         lead = f", {second.behind_best:.3f} ± {second.paired_standard_error:.3f} ahead of {second.method}"
@@ -115,11 +94,7 @@ def advice(scores: pd.DataFrame) -> list[str]:
         said.append(f"Worse than a uniform guess: {', '.join(worse)}.")
     said += [
         f"{row['method']} gives {row['below_1e-12_share']:.0%} of unseen records a probability below 1e-12"
-        + (
-            f", and {row['zero_probability_share']:.0%} exactly zero."
-            if row["zero_probability_share"]
-            else "."
-        )
+        + (f", and {row['zero_probability_share']:.0%} exactly zero." if row["zero_probability_share"] else ".")
         for _, row in scores[scores["below_1e-12_share"] > 0].iterrows()
     ]
     if unsettled := scores[scores.unconverged_folds > 0].method.tolist():
@@ -133,9 +108,7 @@ def consensus(results: Results, case: int) -> pd.DataFrame:
     A method with no opinion on any pair, such as `uniform`, has no vote.
     """
     traits = np.array(results.cases[case].get("traits", []), object)
-    matrices = [
-        results.result(key).arrays["matrices.precedence"] for key in results.ok[results.ok.case == case].key
-    ]
+    matrices = [results.result(key).arrays["matrices.precedence"] for key in results.ok[results.ok.case == case].key]
     voters = [each for each in matrices if each.max() > 0.5 + 1e-6]
     lowest = np.min(voters, axis=0) if voters else np.zeros((len(traits),) * 2)
     before, after = np.nonzero(lowest >= AGREED)

@@ -59,9 +59,7 @@ class Results:
             result = self.result(row["key"])
             values = self.values[row["key"]] = result.values
             flat = {**values.get("fit", {}), **values}
-            scalars = {
-                k: v for k, v in flat.items() if not isinstance(v, list | dict) and k not in _NOT_COLUMNS
-            }
+            scalars = {k: v for k, v in flat.items() if not isinstance(v, list | dict) and k not in _NOT_COLUMNS}
             if "held_out" in result.arrays:
                 scalars["held_out_log_likelihood"] = result.arrays["held_out"].mean()
             rows.append({**scalars, **row, "timing": _timing(values)})
@@ -80,36 +78,26 @@ class Results:
                 "skipped", "not run yet; run the experiment again to resume"
             )
         except Damaged:
-            return Result.without_fit(
-                "failed", f"store/{key}.npz is damaged; run the experiment again to redo it"
-            )
+            return Result.without_fit("failed", f"store/{key}.npz is damaged; run the experiment again to redo it")
 
     def title(self, case: int) -> str:
         """A dataset's label, with its size if another has the same label."""
         about = self.cases[case]
         names = {"n_traits": "L", "n_records": "N"}
         sizes = [f"{names.get(name, name)} = {about['settings'][name]}" for name in about["sizes"]]
-        return (
-            ", ".join([about["label"], *sizes])
-            if self._namesakes[about["label"]] > 1
-            else str(about["label"])
-        )
+        return ", ".join([about["label"], *sizes]) if self._namesakes[about["label"]] > 1 else str(about["label"])
 
     def array(self, key: str, name: str) -> Array | None:
         return self.result(key).arrays.get(name)
 
     def dynamics(self, key: str) -> Dynamics | None:
         arrays = self.result(key).arrays
-        return (
-            from_arrays(arrays, "dynamics") if any(name.startswith("dynamics.") for name in arrays) else None
-        )
+        return from_arrays(arrays, "dynamics") if any(name.startswith("dynamics.") for name in arrays) else None
 
     def subject(self, key: str) -> Subject:
         values, arrays = self.values[key], self.result(key).arrays
         ordering = Matrix(arrays["matrices.ordering"], values["fit"]["monte_carlo_error"])
-        return Subject(
-            ordering, Matrix(arrays["matrices.precedence"], values["precedence_error"]), self.dynamics(key)
-        )
+        return Subject(ordering, Matrix(arrays["matrices.precedence"], values["precedence_error"]), self.dynamics(key))
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
@@ -123,9 +111,7 @@ class Results:
             where = {name: runs[0][name] for name in ("dataset", "n_traits", "n_records", "seed", "case")}
             for run in runs:
                 scores = self.values[run["key"]].get("scores", [])
-                rows += [
-                    {**where, "method_a": run["method"], "method_b": "truth", **score} for score in scores
-                ]
+                rows += [{**where, "method_a": run["method"], "method_b": "truth", **score} for score in scores]
             subjects = {run["method"]: self.subject(run["key"]) for run in runs if len(runs) > 1}
             pairs = itertools.combinations(subjects, 2)
             for a, b in pairs if len(runs) <= _MOST_PAIRED else itertools.islice(pairs, len(runs) - 1):

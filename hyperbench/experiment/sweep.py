@@ -54,9 +54,7 @@ def _values(model: type[BaseModel] | None, key: str, value: Any) -> list[Any]:
 def _beside(folder: Path, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_beside(folder, each) for each in value]
-    return (
-        str((folder / value).absolute()) if isinstance(value, str) and (folder / value).is_file() else value
-    )
+    return str((folder / value).absolute()) if isinstance(value, str) and (folder / value).is_file() else value
 
 
 class _Entry:
@@ -99,21 +97,11 @@ class _Entry:
             for key in ("tree",) if self.path else getattr(self.model, "path_settings", ()):
                 if (value := getattr(checked, key)) and checked:
                     located = (
-                        self.document.folder / value.expanduser()
-                        if self.path
-                        else _beside(self.document.folder, value)
+                        self.document.folder / value.expanduser() if self.path else _beside(self.document.folder, value)
                     )
                     checked = self._check({**checked.model_dump(exclude_unset=True), key: located})
             yield Variant(
-                self.name,
-                self.label,
-                settings,
-                self.place,
-                checked,
-                self.broken,
-                self.path,
-                self.only,
-                self.label,
+                self.name, self.label, settings, self.place, checked, self.broken, self.path, self.only, self.label
             )
 
     def _check(self, settings: Mapping[str, Any]) -> BaseModel | None:
@@ -157,15 +145,10 @@ def _told_apart(document: Document, variants: list[Variant]) -> list[Variant]:
 def expand(document: Document, allow_code: bool) -> tuple[list[Variant], list[Variant]]:
     """The datasets and the methods."""
     spec = document.spec
-    entries = [
-        [_Entry(document, name, i) for i in range(len(getattr(spec, name)))]
-        for name in ("datasets", "methods")
-    ]
+    entries = [[_Entry(document, name, i) for i in range(len(getattr(spec, name)))] for name in ("datasets", "methods")]
     n_runs = len(spec.seeds) * math.prod(sum(entry.count() for entry in section) for section in entries)
     if n_runs > MOST_RUNS:
-        raise Refusal(
-            f"{document.source}: its sweeps make {n_runs:,} runs, past the limit of {MOST_RUNS:,}. Split it."
-        )
+        raise Refusal(f"{document.source}: its sweeps make {n_runs:,} runs, past the limit of {MOST_RUNS:,}. Split it.")
     if len(set(spec.seeds)) < len(spec.seeds):
         raise document.refusal(("seeds",), "A seed is given twice.")
     datasets, methods = (
@@ -174,9 +157,7 @@ def expand(document: Document, allow_code: bool) -> tuple[list[Variant], list[Va
     known = {name for each in datasets for name in (each.label, each.stem, each.name)}
     for method in methods:
         if isinstance(method.checked, Method) and method.checked.runs_program and not allow_code:
-            raise document.refusal(
-                method.place, "This runs a program. If you trust the file, give --allow-code."
-            )
+            raise document.refusal(method.place, "This runs a program. If you trust the file, give --allow-code.")
         for name in set(method.only) - known:
             raise document.refusal(
                 (*method.place, "only"), f"There is no dataset '{name}' here. {nearest(name, known)}"

@@ -40,7 +40,7 @@ class Task:
     seed: int
     folds: int | None
     metrics: tuple[str, ...]
-    plugins: tuple[tuple[str, str], ...]
+    plugins: registry.LocalFiles
     code: str
     timeout_seconds: float
     memory_mb: float | None
@@ -75,12 +75,9 @@ def perform(task: Task, announce: Callable[[str], None]) -> Result:
     if task.memory_mb:
         os.environ[memory.LIMIT_VARIABLE] = str(task.memory_mb)
     try:
-        for source, filename in task.plugins:
-            registry.load_local(source, filename)
+        registry.use_local(task.plugins)
         if task_code(task.method, task.metrics) != task.code:
-            raise RuntimeError(
-                "the worker's code differs from the runner's. Install the same versions on both"
-            )
+            raise RuntimeError("the worker's code differs from the runner's. Install the same versions on both")
         return _perform(task, announce)
     except Refusal as error:
         return Result.without_fit("skipped", error)
@@ -103,9 +100,7 @@ def _perform(task: Task, announce: Callable[[str], None]) -> Result:
     if task.truth is not None:
         _score_against_truth(result, fit, from_arrays(task.truth, "truth"), task.metrics)
     if task.folds and len(np.unique(fold := experiment_folds(records, task.folds, task.seed))) > 1:
-        scores, result.values["unconverged_folds"] = cross_validate(
-            method, records, fold, task.seed, announce
-        )
+        scores, result.values["unconverged_folds"] = cross_validate(method, records, fold, task.seed, announce)
         result.arrays |= {"held_out": scores, "blocks": blocks(records)}
     result.values = plain(result.values)
     return result

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from multiprocessing import Pipe
+from typing import Any
 
 import psutil
 
@@ -17,13 +18,12 @@ from hyperbench import machine
 from hyperbench.experiment.task import Result, Task
 
 _POLL_SECONDS = 0.05
+_SILENCE: tuple[str, Any] = ("", None)
 _COMPILE_SECONDS = 900
 _BLOATED_BYTES = 400e6
 # A time-out is for the method's work. Other phases get at least this long.
 _LEAST_SECONDS = {"start": 300, "warm-up": 5, "scoring": 300}
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-)
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
 class Stopped(Exception):
@@ -86,7 +86,7 @@ class _Worker:
         try:
             self.connection.send(task)
             while True:
-                kind, content = self.connection.recv() if self.connection.poll(_POLL_SECONDS) else ("", None)
+                kind, content = self.connection.recv() if self.connection.poll(_POLL_SECONDS) else _SILENCE
                 now = time.monotonic()
                 spent, compiled, last = (
                     spent + (now - last) * (not compiling),
@@ -110,14 +110,8 @@ class _Worker:
                     return Result.without_fit("timeout", reason, traceback=self._output(True), **bound), False
         except (EOFError, OSError):
             status = self.process.wait()
-            how = (
-                f"was killed by {signal.Signals(-status).name}"
-                if status < 0
-                else f"exited with status {status}"
-            )
-            return Result.without_fit(
-                "failed", f"its process {how} ({phase})", traceback=self._output(False)
-            ), False
+            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            return Result.without_fit("failed", f"its process {how} ({phase})", traceback=self._output(False)), False
 
     @staticmethod
     def _within_memory(result: Result, task: Task) -> Result:

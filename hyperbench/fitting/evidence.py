@@ -23,9 +23,7 @@ def _compiled(fit: Fit) -> tuple[Trellis, Array] | None:
     hidden = bool(fit.noise) or records.n_unknown > 0
     has_full = records.n_traits <= DENSE and bool((records.states == 1).all(axis=1).any())
     try:
-        trellis = compile_records(
-            records, fit.noise, whole_cube=has_full, most_edges=np.inf if hidden else EXACT_EDGES
-        )
+        trellis = compile_records(records, fit.noise, whole_cube=has_full, most_edges=np.inf if hidden else EXACT_EDGES)
     except TooLarge:
         return None
     return trellis, trellis.parameters_of(fit.dynamics, fit.matrices.get("bases"))
@@ -59,17 +57,13 @@ def histories(fit: Fit) -> tuple[list[History | None], Array]:
         terms[left], rows = len(parts) + inverse, left[first]
         order = np.argsort(-np.bincount(inverse), kind="stable")
         affordable = set(order[(ends & ~starts)[rows[order]].sum(axis=1).cumsum() <= _WIDE_STEPS].tolist())
-        parts += [
-            _searched(fit, starts[row], ends[row]) if k in affordable else None for k, row in enumerate(rows)
-        ]
+        parts += [_searched(fit, starts[row], ends[row]) if k in affordable else None for k, row in enumerate(rows)]
     if len(terms) == records.n_records:
         return parts, terms
     joined: list[History | None] = [History((), 1.0)] * records.n_records
     for owner, term in zip(owners.tolist(), terms.tolist(), strict=True):
         before, part = joined[owner], parts[term]
-        joined[owner] = (
-            before and part and History(before.traits + part.traits, before.probability * part.probability)
-        )
+        joined[owner] = before and part and History(before.traits + part.traits, before.probability * part.probability)
     return joined, np.arange(records.n_records)
 
 
@@ -82,8 +76,7 @@ def unknown_probabilities(fit: Fit) -> Array:
     chains = fit.dynamics.components(32)
     return np.asarray(
         np.mean(
-            [unknown_posteriors(trellis, trellis.parameters_of(each, bases), fit.records) for each in chains],
-            axis=0,
+            [unknown_posteriors(trellis, trellis.parameters_of(each, bases), fit.records) for each in chains], axis=0
         )
     )
 
@@ -96,9 +89,7 @@ def records_through(fit: Fit, states: Array) -> Array:
     lattice, weights = trellis.lattice, trellis.weights()
     if not trellis.hidden:  # every path ends in the full state, so getting there is no evidence
         weights[trellis.terms[(fit.records.states == 1).all(axis=1)]] = 0
-    leaving = np.bincount(
-        lattice.src, trellis.expected_counts(p, weights)[: lattice.n_edges], lattice.n_states
-    )
+    leaving = np.bincount(lattice.src, trellis.expected_counts(p, weights)[: lattice.n_edges], lattice.n_states)
     found = lattice.find(states)
     return np.where(found >= 0, leaving[found], 0.0)
 

@@ -49,9 +49,7 @@ class Fit:
     def encode(self) -> memoryview:
         records_header, records_arrays = dump_records(self.records)
         arrays = (
-            prefixed("records", records_arrays)
-            | prefixed("matrices", self.matrices)
-            | prefixed("trace", self.trace)
+            prefixed("records", records_arrays) | prefixed("matrices", self.matrices) | prefixed("trace", self.trace)
         )
         lattices: dict[int, str] = {}
         for i, dynamics in enumerate((self.dynamics, *self.replicates)):
@@ -75,10 +73,5 @@ def load(path: str | os.PathLike[str]) -> Fit:
     dynamics, *replicates = (from_arrays(arrays, f"dynamics{i}") for i in range(header["n_replicates"] + 1))
     records = load_records(header["records"], section(arrays, "records"))
     return Fit(
-        header["summary"],
-        records,
-        dynamics,
-        tuple(replicates),
-        section(arrays, "matrices"),
-        section(arrays, "trace"),
+        header["summary"], records, dynamics, tuple(replicates), section(arrays, "matrices"), section(arrays, "trace")
     )

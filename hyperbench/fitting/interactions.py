@@ -10,7 +10,6 @@ from hyperbench.fitting.fit import Fit
 
 MOST_TRAITS = 100
 _MARGIN = 1e-3  # the stopping rule cannot tell smaller differences from none
-_REACHED = 1e-4
 
 
 def _search(dynamics: Dynamics, states: Array, b: Array, c: Array) -> tuple[Array, Array]:
@@ -18,10 +17,9 @@ def _search(dynamics: Dynamics, states: Array, b: Array, c: Array) -> tuple[Arra
     n, rows = dynamics.n_traits, dynamics.next_probabilities(states)
     start, single, both = rows[0], rows[1 : n + 1], rows[n + 1 :]
     either = np.maximum(single[b], single[c]) + _MARGIN
-    # A state that no path reaches has a default row, which is no evidence.
-    reach = start[b] * single[b, c] + start[c] * single[c, b]
-    reached = np.minimum.reduce([start[b], start[c], reach]) > _REACHED
-    return (start > either) & (both > either) & reached[:, None], rows
+    # A state that the data says nothing about keeps a uniform row, which is no evidence.
+    fitted = rows.max(axis=1) * (n - states.sum(axis=1)) > 1 + 1e-9
+    return (start > either) & (both > either) & (fitted[1 + b] & fitted[1 + c] & fitted[n + 1 :])[:, None], rows
 
 
 def interactions(fit: Fit) -> pd.DataFrame:
@@ -47,4 +45,5 @@ def interactions(fit: Fit) -> pd.DataFrame:
             "records": records_through(fit, states[both]),
         }
     )
-    return table.sort_values(["support", "records"], ascending=False, kind="stable", ignore_index=True)
+    order = np.lexsort((-table.records, -table.support, table.records < 1))
+    return table.iloc[order].reset_index(drop=True)

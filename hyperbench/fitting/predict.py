@@ -47,9 +47,7 @@ def predict(fit: Fit, state: str | Iterable[str], n_paths: int = 3) -> dict[str,
         "paths_proven": found.proven,
         "expected_records": expected,
         "compatible_records": compatible,
-        "support": _support(expected, compatible)
-        if len(absent)
-        else "Every trait has changed, so nothing comes next.",
+        "support": _support(expected, compatible) if len(absent) else "Every trait has changed, so nothing comes next.",
     }
     if len(fit.replicates) > 1:
         rows = np.array([each.next_probabilities(start[None])[0] for each in fit.replicates])

@@ -113,8 +113,7 @@ def _fit_once(method: Method, records: Records, context: Context) -> _Outcome:
     elif method.bootstrap:
         samples = outcome.samples = np.empty((method.bootstrap, *outcome.ordering.values.shape))
         room = min(
-            _REPLICATE_BYTES / (1 + len(records.other_trees)) // (estimate.dynamics.nbytes + 1),
-            _MOST_REPLICATES,
+            _REPLICATE_BYTES / (1 + len(records.other_trees)) // (estimate.dynamics.nbytes + 1), _MOST_REPLICATES
         )
         kept: dict[int, Dynamics] = {}
         converged = np.zeros(method.bootstrap, np.bool_)
@@ -135,10 +134,7 @@ def _combine(outcomes: list[_Outcome]) -> tuple[Dynamics, dict[str, Array], tupl
     estimate, orderings = outcomes[0].estimate, np.array([each.ordering.values for each in outcomes])
     fits = [storable(each.estimate.dynamics) for each in outcomes]
     own = {"start_spread": estimate.start_spread, "influence": estimate.influence, "bases": estimate.bases}
-    matrices = {
-        "ordering": orderings.mean(axis=0),
-        **{name: each for name, each in own.items() if each is not None},
-    }
+    matrices = {"ordering": orderings.mean(axis=0), **{name: each for name, each in own.items() if each is not None}}
     samples = [each.samples for each in outcomes if each.samples is not None]
     replicates = [
         storable(replicate)
@@ -156,9 +152,7 @@ def _combine(outcomes: list[_Outcome]) -> tuple[Dynamics, dict[str, Array], tupl
 
 def _uncertainty(outcomes: list[_Outcome], matrices: dict[str, Array]) -> dict[str, Any]:
     first = outcomes[0]
-    sources = ["posterior" if first.estimate.orderings is not None else "bootstrap"] * (
-        first.samples is not None
-    )
+    sources = ["posterior" if first.estimate.orderings is not None else "bootstrap"] * (first.samples is not None)
     summary: dict[str, Any] = {
         "uncertainty": " and ".join(sources + ["trees"] * (len(outcomes) > 1)) if "sd" in matrices else None
     }
@@ -179,11 +173,7 @@ def _likelihood(estimate: Estimate, records: Records, method: Method) -> dict[st
         values, error = log_likelihoods(estimate.dynamics, records, noise, estimate.bases)
     except TooLarge:
         return {"log_likelihood": None}
-    return {
-        "log_likelihood": values.sum(),
-        "log_likelihood_error": error,
-        "impossible_records": np.isinf(values).sum(),
-    }
+    return {"log_likelihood": values.sum(), "log_likelihood_error": error, "impossible_records": np.isinf(values).sum()}
 
 
 def _best_possible(records: Records, summary: dict[str, Any]) -> dict[str, float]:

@@ -9,16 +9,7 @@ from hyperbench.fitting import evidence
 from hyperbench.fitting.fit import Fit
 from hyperbench.fitting.interactions import interactions
 
-__all__ = [
-    "histories",
-    "interactions",
-    "ordering",
-    "paths",
-    "precedence",
-    "trace",
-    "transitions",
-    "unknown_values",
-]
+__all__ = ["histories", "interactions", "ordering", "paths", "precedence", "trace", "transitions", "unknown_values"]
 ARROW = " → "
 
 
@@ -31,7 +22,11 @@ def ordering(fit: Fit) -> pd.DataFrame:
         for name in ("sd", "lower", "upper", "start_spread", "tree_spread")
         if name in fit.matrices
     }
-    columns = {"trait_index": trait + 1, "trait": np.array(fit.traits, object)[trait], "step": step + 1}
+    columns: dict[str, object] = {
+        "trait_index": trait + 1,
+        "trait": np.array(fit.traits, object)[trait],
+        "step": step + 1,
+    }
     return pd.DataFrame({**columns, "probability": values.ravel(), "sd": np.nan, **more})
 
 
@@ -64,11 +59,7 @@ def paths(fit: Fit, k: int = 10) -> pd.DataFrame:
     """The k most probable paths. `proven` is false where a beam search may have missed a better one."""
     found = best_paths(fit.dynamics, k)
     texts = [ARROW.join(fit.traits[j] for j in traits) for traits in found.traits]
-    columns = {
-        "rank": np.arange(len(texts)) + 1,
-        "path": texts,
-        "probability": np.exp(found.log_probabilities),
-    }
+    columns = {"rank": np.arange(len(texts)) + 1, "path": texts, "probability": np.exp(found.log_probabilities)}
     return pd.DataFrame({**columns, "proven": found.proven})
 
 

@@ -30,15 +30,11 @@ def _dense_flux(dynamics: Dynamics) -> Array:
 def _sampled_flux(dynamics: Dynamics, states: Array) -> tuple[Array, Array]:
     """log reach, and the next-trait probabilities of the paths that get there."""
     chains, rng = dynamics.components(_CHAINS), np.random.default_rng(0)
-    reach = np.array(
-        [chain.sampled_log_reach(np.zeros_like(states), states, _PATHS, rng) for chain in chains]
-    )
+    reach = np.array([chain.sampled_log_reach(np.zeros_like(states), states, _PATHS, rng) for chain in chains])
     total = logsumexp(reach, axis=0)
     with np.errstate(invalid="ignore"):
         shares = np.where(np.isfinite(total), np.exp(reach - total), 1 / len(chains))
-    rows = sum(
-        share[:, None] * chain.next_probabilities(states) for share, chain in zip(shares, chains, strict=True)
-    )
+    rows = sum(share[:, None] * chain.next_probabilities(states) for share, chain in zip(shares, chains, strict=True))
     return total - np.log(len(chains)), np.asarray(rows)
 
 
@@ -49,9 +45,7 @@ def _visits(fit: Subject, reference: Subject) -> Visits:
     if n > DENSE:
         rng = np.random.default_rng(0)
         states = states_after(reference.dynamics.sample_paths(_STATES, rng), rng.integers(n, size=_STATES))
-        (ours, our_rows), (theirs, their_rows) = (
-            _sampled_flux(d, states) for d in (fit.dynamics, reference.dynamics)
-        )
+        (ours, our_rows), (theirs, their_rows) = (_sampled_flux(d, states) for d in (fit.dynamics, reference.dynamics))
         with np.errstate(invalid="ignore", over="ignore"):
             ratio = np.nan_to_num(np.exp(ours - theirs), posinf=1e300)
         return Visits(np.full(_STATES, 1 / _STATES), our_rows, their_rows, ratio)

@@ -18,14 +18,12 @@ class OrderingDistance(Metric):
         a, b = fit.ordering, reference.ordering
         # Noise in simulated cells adds up here and does not cancel, so the error is that sum.
         noise = sum(
-            each.error
-            * np.sqrt(each.values * (1 - each.values).clip(0) / (each.values * (1 - each.values)).max())
+            each.error * np.sqrt(each.values * (1 - each.values).clip(0) / (each.values * (1 - each.values)).max())
             for each in (a, b)
             if each.error
         )
         return Score(
-            float(np.abs(a.values - b.values).sum(axis=0).mean() / 2),
-            float(np.sum(noise)) / (2 * len(a.values)),
+            float(np.abs(a.values - b.values).sum(axis=0).mean() / 2), float(np.sum(noise)) / (2 * len(a.values))
         )
 
 
@@ -33,9 +31,7 @@ class OrderingMaxDifference(Metric):
     """The largest difference between two ordering probabilities."""
 
     def score(self, fit: Subject, reference: Subject) -> Score:
-        return Score(
-            float(np.abs(fit.ordering.values - reference.ordering.values).max()), _error(fit, reference)
-        )
+        return Score(float(np.abs(fit.ordering.values - reference.ordering.values).max()), _error(fit, reference))
 
 
 class RankAgreement(Metric):
@@ -61,6 +57,4 @@ class PrecedenceDistance(Metric):
         a, b = fit.precedence, reference.precedence
         if (n := len(a.values)) == 1:
             return Score(np.nan, note="undefined: there is one trait")
-        return Score(
-            float(np.abs(a.values - b.values).sum() / (n * (n - 1))), float(np.hypot(a.error, b.error))
-        )
+        return Score(float(np.abs(a.values - b.values).sum() / (n * (n - 1))), float(np.hypot(a.error, b.error)))

@@ -21,9 +21,7 @@ def score_all(names: Iterable[str], fit: Subject, reference: Subject, is_truth: 
                 score = Score(np.nan, note="a fit was too large to store whole")
             else:
                 score = metric.score(fit, reference)
-            rows.append(
-                {"metric": name, "value": float(score.value), "error": float(score.error), "note": score.note}
-            )
+            rows.append({"metric": name, "value": float(score.value), "error": float(score.error), "note": score.note})
         except Exception as error:
             rows.append({"metric": name, "value": np.nan, "error": 0.0, "note": f"failed: {error!r}"})
     return rows

@@ -27,9 +27,7 @@ def _valid(method: Method, records: Records) -> Estimate:
     _require(replace(records).digest == before, "it changed its records")
     states = whole_cube(records.n_traits).states()
     rows = estimate.dynamics.next_probabilities(states)
-    _require(
-        rows.shape == states.shape and (rows >= 0).all(), "next_probabilities is not (n, L) and at least 0"
-    )
+    _require(rows.shape == states.shape and (rows >= 0).all(), "next_probabilities is not (n, L) and at least 0")
     _require(not rows[states].any(), "a state can gain a trait that it has")
     _require(np.allclose(rows[:-1].sum(axis=1), 1), "next-trait probabilities do not sum to 1")
     stored = from_arrays(to_arrays(estimate.dynamics, "fit"), "fit")

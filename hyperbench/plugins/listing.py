@@ -10,10 +10,7 @@ def _describe(kind: registry.Registry[Any], name: str) -> dict[str, Any]:
     about: dict[str, Any] = {"name": name, "description": "", "citation": "", "settings": {}}
     try:
         plugin = kind.load(name)
-        about["description"], about["citation"] = (
-            (plugin.__doc__ or "").strip().partition("\n")[0],
-            plugin.citation,
-        )
+        about["description"], about["citation"] = ((plugin.__doc__ or "").strip().partition("\n")[0], plugin.citation)
         for key, field in plugin.model_fields.items():
             default = None if field.is_required() else field.get_default(call_default_factory=True)
             about["settings"][key] = {

@@ -4,18 +4,21 @@ import hashlib
 import inspect
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
+from hyperbench.data import limits
 from hyperbench.errors import BrokenPlugin, Refusal, nearest
 from hyperbench.plugins.contracts import Dataset, Method, Plugin
 from hyperbench.plugins.metric import Metric
 
 P = TypeVar("P", bound=Plugin)
+LocalFiles = tuple[tuple[str, str], ...]  # the text and the name of each
 
 
 class SettingError(Refusal):
@@ -87,7 +90,21 @@ datasets: Registry[Dataset] = Registry("dataset", Dataset)
 metrics: Registry[Metric] = Registry("metric", Metric)
 
 
-def load_local(source: str, filename: str) -> None:
+def read_local(paths: Iterable[Path]) -> LocalFiles:
+    """Make the plugins in these files the local ones, and return the files' text for workers."""
+    files = tuple((limits.read_text(path, limits.FILE_BYTES), str(path)) for path in paths)
+    use_local(files)
+    return files
+
+
+def use_local(files: LocalFiles) -> None:
+    for registry in (methods, datasets, metrics):
+        registry.local.clear()
+    for source, filename in files:
+        _load_file(source, filename)
+
+
+def _load_file(source: str, filename: str) -> None:
     """Run a plugin file's text, and register each plugin class in it under its name in lower case."""
     name = "hyperbench_local_" + hashlib.sha256(source.encode()).hexdigest()
     if name not in sys.modules:

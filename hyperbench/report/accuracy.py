@@ -27,10 +27,7 @@ def _against_time(page: Page, results: Results, scores: pd.DataFrame) -> None:
         floor = bottom - 0.15 * (top - bottom)
         for row in rows.itertuples():
             off = not row.held_out_log_likelihood >= bottom
-            marker, error = (
-                "v" if off else ">" if row.bound else "o",
-                None if off else row.paired_standard_error,
-            )
+            marker, error = ("v" if off else ">" if row.bound else "o", None if off else row.paired_standard_error)
             ax.errorbar(
                 row.seconds,
                 floor if off else row.held_out_log_likelihood,
@@ -66,9 +63,7 @@ def held_out(page: Page, results: Results, scores: pd.DataFrame) -> None:
         table = rows.drop(columns=["dataset", "n_traits", "n_records", "case"])
         table = table.assign(held_out_log_likelihood=rows.held_out_log_likelihood.map("{:.3f}".format))
         page.table(
-            table.rename(
-                columns={"below_1e-12_share": "share below 1e-12", "zero_probability_share": "share at zero"}
-            ),
+            table.rename(columns={"below_1e-12_share": "share below 1e-12", "zero_probability_share": "share at zero"}),
             "scores.csv",
         )
 
@@ -85,9 +80,7 @@ def consensus(page: Page, table: pd.DataFrame) -> None:
 def _metric_cell(rows: pd.DataFrame) -> str:
     if rows.value.isna().all():
         return str(rows.note.iloc[0])
-    return cell(round(float(rows.value.mean()), 4)) + (
-        f" ± {rows.error.max():.1g}" if rows.error.max() > 0 else ""
-    )
+    return cell(round(float(rows.value.mean()), 4)) + (f" ± {rows.error.max():.1g}" if rows.error.max() > 0 else "")
 
 
 def _truth_figures(page: Page, results: Results, truth: pd.DataFrame) -> None:
@@ -119,11 +112,7 @@ def with_truth(page: Page, results: Results) -> None:
         page.heading(metric.replace("_", " ").capitalize(), 3)
         rows = rows[rows.case.isin(rows.case.unique()[:60]) & rows.method.isin(results.methods[:24])]
         page.table(
-            by_method(
-                results,
-                rows,
-                rows.groupby(["case", "method"])[["value", "error", "note"]].apply(_metric_cell),
-            ),
+            by_method(results, rows, rows.groupby(["case", "method"])[["value", "error", "note"]].apply(_metric_cell)),
             "agreement.csv",
         )
 
@@ -141,9 +130,7 @@ def calibration(page: Page, results: Results) -> None:
     means = groups.coverage.mean().reset_index()
     if means.case.nunique() <= 40 and runs.seed.nunique() >= 5:
         titles = means.case.map(results.title)
-        figure, (ax,) = style.panels(
-            1, 4.5 + style.label_inches(titles.tolist()), 0.9 + 0.32 * means.case.nunique()
-        )
+        figure, (ax,) = style.panels(1, 4.5 + style.label_inches(titles.tolist()), 0.9 + 0.32 * means.case.nunique())
         curves.by_dataset(ax, means.assign(title=titles, line=means.method, bound=False), "coverage", colours)
         ax.axvline(0.95, color=style.INK, ls=":", lw=1)
         ax.set(xlabel="coverage (the dotted line is 0.95)", xlim=(-0.02, 1.02))
@@ -154,21 +141,15 @@ def calibration(page: Page, results: Results) -> None:
 
 
 def between_methods(page: Page, results: Results) -> None:
-    pairs = results.agreement[
-        (results.agreement.method_b != "truth") & (results.agreement.metric == HEADLINE)
-    ]
+    pairs = results.agreement[(results.agreement.method_b != "truth") & (results.agreement.metric == HEADLINE)]
     if pairs.empty or len(results.methods) > 24:
         return
     page.heading("Agreement between methods")
     means = pairs.groupby(["case", "method_a", "method_b"], sort=False).value.mean().reset_index()
     names = [name for name in results.methods if name in {*means.method_a, *means.method_b}]
     if len(names) == 2:
-        shown = means[means.case.isin(means.case.unique()[:40])].assign(
-            title=lambda rows: rows.case.map(results.title)
-        )
-        figure, (ax,) = style.panels(
-            1, 4.5 + style.label_inches(shown.title.tolist()), 0.8 + 0.26 * len(shown)
-        )
+        shown = means[means.case.isin(means.case.unique()[:40])].assign(title=lambda rows: rows.case.map(results.title))
+        figure, (ax,) = style.panels(1, 4.5 + style.label_inches(shown.title.tolist()), 0.8 + 0.26 * len(shown))
         sns.barplot(shown, x="value", y="title", color=style.BLUE, errorbar=None, ax=ax)
         style.name_ticks(ax.yaxis, shown.title.unique().tolist())
         ax.set(xlabel="ordering distance", ylabel="")
@@ -185,7 +166,5 @@ def between_methods(page: Page, results: Results) -> None:
             "rocket_r",
             (0, max(means.value.max(), 0.05)),
         )
-        caption = (
-            "The ordering distance between methods, averaged over the datasets and seeds that both fitted."
-        )
+        caption = "The ordering distance between methods, averaged over the datasets and seeds that both fitted."
     page.figure("agreement", figure, caption + " agreement.csv has every measure. Agreement is not accuracy.")

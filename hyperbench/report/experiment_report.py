@@ -42,9 +42,7 @@ def _unfinished(page: Page, results: Results) -> None:
 def _sources(page: Page, results: Results) -> None:
     page.heading("Data, methods and machines")
     described = {case["label"]: case for case in results.cases if "read" in case}
-    page.bullets(
-        f"{label}: {case['read']} {case['citation']}".strip() for label, case in list(described.items())[:30]
-    )
+    page.bullets(f"{label}: {case['read']} {case['citation']}".strip() for label, case in list(described.items())[:30])
     notes: dict[str, dict[str, None]] = {}
     for run in results.ok.itertuples():
         fit = results.values[run.key]["fit"]
@@ -72,7 +70,9 @@ def experiment_files(results: Results) -> tuple[dict[str, bytes | memoryview], R
     agreed = ranking.consensus(results, 0) if one_dataset else pd.DataFrame()
     report = Report(
         findings(results, scores, claims),
-        *map(public, (results.runs, results.agreement, scores)),
+        public(results.runs),
+        public(results.agreement),
+        public(scores),
         agreed,
         claims,
     )
@@ -82,9 +82,7 @@ def experiment_files(results: Results) -> tuple[dict[str, bytes | memoryview], R
     page.text(results.manifest["description"])
     if len(claims):
         page.heading("Claims")
-        page.text(
-            "Ours is the median over the matching runs. A claim is undecided if lower bounds leave it open."
-        )
+        page.text("Ours is the median over the matching runs. A claim is undecided if lower bounds leave it open.")
         page.table(claims, "claims.csv")
     with style():
         accuracy.held_out(page, results, scores)
@@ -108,6 +106,4 @@ def experiment_files(results: Results) -> tuple[dict[str, bytes | memoryview], R
         "consensus": one_dataset,
         "claims": len(claims),
     }
-    return {
-        f"{name}.csv": csv(getattr(report, name)) for name in wanted if wanted[name]
-    } | page.render(), report
+    return {f"{name}.csv": csv(getattr(report, name)) for name in wanted if wanted[name]} | page.render(), report

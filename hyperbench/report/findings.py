@@ -16,10 +16,7 @@ _FEW = 4  # with more methods than this, sentences summarise and do not list
 
 def _titles(results: Results, cases: pd.Series) -> str:
     return listing(
-        [
-            f"[{results.title(case)}]" if "," in results.title(case) else results.title(case)
-            for case in cases.unique()
-        ]
+        [f"[{results.title(case)}]" if "," in results.title(case) else results.title(case) for case in cases.unique()]
     )
 
 
@@ -58,11 +55,7 @@ def _speed(results: Results) -> list[str]:
 def _agreement(results: Results) -> list[str]:
     rows, said = results.agreement.dropna(subset="value"), []
     for metric in (HEADLINE, "edge_distance"):
-        means = (
-            rows[(rows.method_b == "truth") & (rows.metric == metric)]
-            .groupby(["case", "method_a"])
-            .value.mean()
-        )
+        means = rows[(rows.method_b == "truth") & (rows.metric == metric)].groupby(["case", "method_a"]).value.mean()
         means = means[means.groupby("case").transform("size") > 1]
         if len(means):
             wins = means.groupby("case").idxmin().str[1].value_counts()
@@ -93,21 +86,14 @@ def _prediction(results: Results, scores: pd.DataFrame) -> list[str]:
     )
     tally = ", ".join(f"{method} on {row['sum']} of {row['size']}" for method, row in tied.head(6).iterrows())
     said = [f"Best at predicting unseen records, or within two paired standard errors of the best: {tally}."]
-    default, best = (
-        scores[scores.method == DEFAULT_METHOD],
-        scores.drop_duplicates("case").set_index("case").method,
-    )
+    default, best = (scores[scores.method == DEFAULT_METHOD], scores.drop_duplicates("case").set_index("case").method)
     if losses := [
         f"{results.title(row.case)} (to {best[row.case]}, by {row.behind_best:.3f} ± {row.paired_standard_error:.3f})"
         for row in default[default.behind_best > default.paired_standard_error].itertuples()
     ]:
-        said.append(
-            f"{DEFAULT_METHOD} loses by more than one paired standard error on: {'; '.join(losses[:12])}."
-        )
+        said.append(f"{DEFAULT_METHOD} loses by more than one paired standard error on: {'; '.join(losses[:12])}.")
     floor = scores.case.map(scores[scores.method == "uniform"].set_index("case").held_out_log_likelihood)
-    for method, rows in list(scores[scores.held_out_log_likelihood < floor].groupby("method", sort=False))[
-        :_FEW
-    ]:
+    for method, rows in list(scores[scores.held_out_log_likelihood < floor].groupby("method", sort=False))[:_FEW]:
         said.append(
             f"{method} predicts worse than a uniform guess on {len(rows)} of {counted(tied['size'][method], 'dataset')}."
         )

@@ -29,9 +29,7 @@ def findings(fit: Fit, paths: pd.DataFrame) -> list[str]:
         f"The most probable whole path{'' if paths.proven[0] else ' found'} is {route}, with probability {paths.probability[0]:.2g}.",
     ]
     if "sd" not in fit.matrices:
-        said.append(
-            "This fit has no uncertainty. Add --set bootstrap=100 to see how far the data support it."
-        )
+        said.append("This fit has no uncertainty. Add --set bootstrap=100 to see how far the data support it.")
     if "max_tree_spread" in summary:
         said.append(
             f"The result is the mean over {summary['n_trees']} trees. Between them an ordering probability has a "
@@ -41,18 +39,14 @@ def findings(fit: Fit, paths: pd.DataFrame) -> list[str]:
         loose = [traits[j] for j in np.flatnonzero(fit.matrices["start_spread"].max(axis=1) > 0.1)]
         said.append(
             f"{summary['equally_good_starts']} equally good fits differ by up to {summary['max_start_spread']:.2f} in an "
-            "ordering probability."
-            + f" The data cannot determine the place of: {', '.join(loose)}."
-            * bool(loose)
+            "ordering probability." + f" The data cannot determine the place of: {', '.join(loose)}." * bool(loose)
         )
     if summary.get("false_positive") or summary.get("false_negative"):
         said.append(
             f"Error rates: {summary['false_positive']:.3f} false positive, {summary['false_negative']:.3f} false negative."
         )
     if summary.get("impossible_records"):
-        said.append(
-            f"These dynamics cannot produce {summary['impossible_records']:,} of the records without an error."
-        )
+        said.append(f"These dynamics cannot produce {summary['impossible_records']:,} of the records without an error.")
     return said + [summary["caveat"]] * bool(summary["caveat"])
 
 
@@ -66,9 +60,7 @@ def _draw(page: Page, fit: Fit, *wanted: Callable[[Fit], views.View | None]) -> 
 
 def _histories(page: Page, histories: pd.DataFrame) -> None:
     page.heading("Histories of the records", 3)
-    page.text(
-        "The most probable order of each record's changes, and its probability given the record (histories.csv)."
-    )
+    page.text("The most probable order of each record's changes, and its probability given the record (histories.csv).")
     known = histories.dropna(subset="history")
     if len(known) < len(histories):
         page.text(
@@ -131,9 +123,7 @@ def fit_files(fit: Fit) -> tuple[dict[str, bytes | memoryview], list[str]]:
         page.heading("The fit")
         _draw(page, fit, views.trace, views.disagreement)
     shown = {
-        key: value
-        for key, value in {**summary["settings"], **summary}.items()
-        if not isinstance(value, dict | None)
+        key: value for key, value in {**summary["settings"], **summary}.items() if not isinstance(value, dict | None)
     }
     rows = [
         (key, "; ".join(map(str, value)) if isinstance(value, list) else value)
@@ -143,17 +133,8 @@ def fit_files(fit: Fit) -> tuple[dict[str, bytes | memoryview], list[str]]:
     page.table(pd.DataFrame([row for row in rows if row[1] != ""], columns=["name", "value"], dtype=object))
     page.text(f"Machine: {wording.machine(summary['machine'])}")
     page.bullets(
-        f"{what}: {text}"
-        for what, text in (("Method", summary["citation"]), ("Data", fit.records.citation))
-        if text
+        f"{what}: {text}" for what, text in (("Method", summary["citation"]), ("Data", fit.records.citation)) if text
     )
-    made["precedence"] = (
-        tables.precedence(fit).stack().rename_axis(["before", "after"]).reset_index(name="probability")
-    )
+    made["precedence"] = tables.precedence(fit).stack().rename_axis(["before", "after"]).reset_index(name="probability")
     files = {f"{name}.csv": csv(table) for name, table in made.items()}
-    return {
-        FILE_NAME: fit.encode(),
-        "summary.json": to_json(summary).encode(),
-        **files,
-        **page.render(),
-    }, said
+    return {FILE_NAME: fit.encode(), "summary.json": to_json(summary).encode(), **files, **page.render()}, said

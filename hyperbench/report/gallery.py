@@ -31,16 +31,11 @@ def _dataset(page: Page, results: Results, case: int, runs: pd.DataFrame) -> Non
     keys = {run.method + "\n(not converged)" * (not run.converged): run.key for run in runs.itertuples()}
 
     def arrays(what: str) -> dict[str, Array]:
-        return {
-            title: values for title, key in keys.items() if (values := results.array(key, what)) is not None
-        }
+        return {title: values for title, key in keys.items() if (values := results.array(key, what)) is not None}
 
-    side, names = (
-        style.matrix_inches(len(traits)) * (0.75 if len(traits) < 13 else 1),
-        style.label_inches(traits),
-    )
+    side, names = (style.matrix_inches(len(traits)) * (0.75 if len(traits) < 13 else 1), style.label_inches(traits))
     orderings, sds = arrays("matrices.ordering"), arrays("matrices.sd")
-    shown = {**{"truth": values for values in arrays("truth").values()}, **orderings}
+    shown = {"truth": truths.popitem()[1], **orderings} if (truths := arrays("truth")) else orderings
     if len(traits) > style.MOST_LABELS:
         side = 4.2
     figure, axes = _titled(list(shown), side + names + 0.2 + (len(traits) > style.MOST_LABELS), side + 0.5)
@@ -49,9 +44,7 @@ def _dataset(page: Page, results: Results, case: int, runs: pd.DataFrame) -> Non
     page.figure(
         f"{name}-ordering",
         figure,
-        wording.BUBBLES
-        if len(traits) <= style.MOST_LABELS
-        else "The probability of each trait at each step.",
+        wording.BUBBLES if len(traits) <= style.MOST_LABELS else "The probability of each trait at each step.",
     )
     if len(traits) > _MOST_GRAPH_TRAITS:
         return
@@ -61,9 +54,7 @@ def _dataset(page: Page, results: Results, case: int, runs: pd.DataFrame) -> Non
             graphs.flux(ax, heaviest_edges(dynamics), traits)
         page.figure(f"{name}-flux", figure, wording.FLUX)
     if influences := {
-        title: theta
-        for title, theta in arrays("matrices.influence").items()
-        if (theta != 0).sum() > len(theta)
+        title: theta for title, theta in arrays("matrices.influence").items() if (theta != 0).sum() > len(theta)
     }:
         figure, axes = _titled(list(influences), side + names + 1.1, max(side, 2.2) + names)
         for ax, theta in zip(axes, influences.values(), strict=True):
@@ -84,12 +75,11 @@ def fits(page: Page, results: Results) -> None:
         room = min(max(_MOST_FITS // max(map(len, cases.values()), default=1), 1), 12)
         chosen = [list(cases)[i] for i in evenly(len(cases), room)]
     else:
-        chosen = [case for case in cases if {results.title(case), results.cases[case]["label"]} & {*wanted}]
+        chosen = [case for case in cases if results.cases[case]["label"] in wanted]
     if chosen:
         page.heading("The fits")
         page.text(
-            "For the first seed."
-            + f" {len(chosen)} of {len(cases)} datasets are shown." * (len(chosen) < len(cases))
+            "For the first seed." + f" {len(chosen)} of {len(cases)} datasets are shown." * (len(chosen) < len(cases))
         )
     for case in chosen:
         page.heading(results.title(case), 3)

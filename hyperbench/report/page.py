@@ -45,13 +45,9 @@ def csv(table: pd.DataFrame) -> bytes:
 
 def _markdown(text: str) -> str:
     """Text that Markdown shows as typed."""
-    text = re.sub(
-        r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w)|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", " ".join(text.split())
-    )
+    text = re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w)|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", " ".join(text.split()))
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(
-        r"^(#|[-+](?= )|\d+(?=[.)] ))", lambda m: f"{m[1]}\\" if m[1].isdigit() else f"\\{m[1]}", text
-    )
+    return re.sub(r"^(#|[-+](?= )|\d+(?=[.)] ))", lambda m: f"{m[1]}\\" if m[1].isdigit() else f"\\{m[1]}", text)
 
 
 @dataclass
@@ -78,12 +74,8 @@ class Page:
         self.blocks.append({"kind": "folded", "summary": summary, "text": text})
 
     def table(self, table: pd.DataFrame, file: str = "the CSV files", most: int = _MOST_ROWS) -> None:
-        rows = [
-            [cell(value) for value in row] for row in table.head(most).astype(object).itertuples(index=False)
-        ]
-        header = [
-            str(name).replace("_", " ") if re.fullmatch("[a-z_]+", str(name)) else str(name) for name in table
-        ]
+        rows = [[cell(value) for value in row] for row in table.head(most).astype(object).itertuples(index=False)]
+        header = [str(name).replace("_", " ") if re.fullmatch("[a-z_]+", str(name)) else str(name) for name in table]
         self.blocks.append({"kind": "table", "header": header, "rows": rows})
         if len(table) > most:
             self.text(f"These are the first {most} of {len(table):,} rows; see {file}.")
@@ -95,9 +87,7 @@ class Page:
             image = self.files[f"figures/{name}.svg"] = style.svg(figure)
         source = f"data:image/{'svg+xml' if self.vector else 'png'};base64,{base64.b64encode(image).decode()}"
         width = round(figure.get_figwidth() * 96)
-        self.blocks.append(
-            {"kind": "figure", "name": name, "source": source, "width": width, "caption": caption}
-        )
+        self.blocks.append({"kind": "figure", "name": name, "source": source, "width": width, "caption": caption})
 
     def _markdown_block(self, block: dict[str, Any]) -> str:
         match block["kind"]:

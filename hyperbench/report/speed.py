@@ -87,9 +87,7 @@ def runtime(page: Page, results: Results) -> None:
         page.text(f"Timed on: {timing}.")
         _curves(page, results, same, f"-{number + 1}" if number else "")
         groups = same.groupby(["case", "method"])
-        cells = groups.bound.any().map({True: "≥ ", False: ""}) + groups.fit_seconds.median().map(
-            wording.seconds
-        )
+        cells = groups.bound.any().map({True: "≥ ", False: ""}) + groups.fit_seconds.median().map(wording.seconds)
         page.table(by_method(results, same, cells), "runs.csv")
 
 
@@ -98,9 +96,7 @@ def convergence(page: Page, results: Results) -> None:
     panels = []
     for case, runs in first.groupby("case"):
         runs = runs[runs.timing == runs.timing.iloc[0]]
-        traces = {
-            run.method: section(results.result(run.key).arrays, "trace") for run in runs.head(24).itertuples()
-        }
+        traces = {run.method: section(results.result(run.key).arrays, "trace") for run in runs.head(24).itertuples()}
         # With error rates, a likelihood is on another scale.
         exact = (
             runs.reindex(columns=["method", "false_positive", "false_negative"])
@@ -110,9 +106,7 @@ def convergence(page: Page, results: Results) -> None:
             == 0
         )
         traces = {
-            name: each
-            for name, each in traces.items()
-            if "log_likelihood" in each and exact[name] >= exact.any()
+            name: each for name, each in traces.items() if "log_likelihood" in each and exact[name] >= exact.any()
         }
         best = runs.best_possible.min() if "best_possible" in runs else None
         panels += [(results.title(case), traces, None if pd.isna(best) else best)] * bool(traces)
@@ -135,9 +129,7 @@ def convergence(page: Page, results: Results) -> None:
         "optimum is certified, the axis is the distance to it. Samplers and penalised fits do not aim for it.",
     )
     sampled = [
-        (title, own)
-        for title, traces, _ in panels
-        if (own := {k: v for k, v in traces.items() if "disagreement" in v})
+        (title, own) for title, traces, _ in panels if (own := {k: v for k, v in traces.items() if "disagreement" in v})
     ]
     if sampled:
         figure, axes = style.panels(len(sampled), 3.5, 2.6)
@@ -148,9 +140,7 @@ def convergence(page: Page, results: Results) -> None:
             ax.set_title(panel_title(title))
         curves.key(figure, colours, [name for _, traces in sampled for name in traces])
         page.figure(
-            "disagreement",
-            figure,
-            "The largest difference between independent ensembles in an ordering probability.",
+            "disagreement", figure, "The largest difference between independent ensembles in an ordering probability."
         )
     _diagnostics(page, results)
 
@@ -173,16 +163,11 @@ def _diagnostics(page: Page, results: Results) -> None:
                 .groupby(["case", "method", "timing"])
             )
             table = groups[columns].median()
-            table.insert(
-                0, "converged", groups.converged.sum().astype(str) + " of " + groups.size().astype(str)
-            )
+            table.insert(0, "converged", groups.converged.sum().astype(str) + " of " + groups.size().astype(str))
             if "r_hat" in columns and "paper_rule_met" in results.ok:
                 table["met the paper's rule"] = (
                     groups.paper_rule_met.sum().astype(int).astype(str) + " of " + groups.size().astype(str)
                 )
             table = table.reset_index().drop(columns=["timing"] * (results.ok.timing.nunique() == 1))
             page.text(text)
-            page.table(
-                table.assign(case=table.case.map(results.title)).rename(columns={"case": "dataset"}),
-                "runs.csv",
-            )
+            page.table(table.assign(case=table.case.map(results.title)).rename(columns={"case": "dataset"}), "runs.csv")

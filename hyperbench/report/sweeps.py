@@ -35,11 +35,7 @@ def find_sweeps(results: Results, runs: pd.DataFrame, sizes_only: bool) -> list[
             # Entries with one label, each for its own dataset, make one line.
             line = part.method if part.duplicated(["family", "case", "seed"]).any() else part.family
             sweeps.append(
-                Sweep(
-                    f"{family}\n{rest}".strip(),
-                    _AXES.get(name, name),
-                    part.assign(x=x.astype(float), line=line),
-                )
+                Sweep(f"{family}\n{rest}".strip(), _AXES.get(name, name), part.assign(x=x.astype(float), line=line))
             )
     return sweeps
 
@@ -57,9 +53,7 @@ def growth(sweep: Sweep, column: str) -> dict[str, str]:
             factor, exponent = np.exp(np.polyfit(x, y, 1)[0]), np.polyfit(np.log(x), y, 1)[0]
             by_trait = sweep.axis == _AXES["n_traits"]
             text = (
-                f"×{factor:.2f} a trait"
-                if by_trait and factor > 1.1
-                else f"{'L' if by_trait else 'N'}^{exponent:.2f}"
+                f"×{factor:.2f} a trait" if by_trait and factor > 1.1 else f"{'L' if by_trait else 'N'}^{exponent:.2f}"
             )
             rates[line] = f"{text} ({x[0]:,.0f} to {x[-1]:,.0f})"
     return rates

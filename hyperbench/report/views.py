@@ -41,13 +41,9 @@ def start_spread(fit: Fit) -> View | None:
     """How far equally good fits differ."""
     if "start_spread" not in fit.matrices:
         return None
-    caption = (
-        "The range of each ordering probability over equally good fits. The data cannot settle a large one."
-    )
+    caption = "The range of each ordering probability over equally good fits. The data cannot settle a large one."
     return View(
-        lambda ax: matrices.bubbles(ax, fit.matrices["start_spread"], None, fit.traits),
-        _square(fit, False),
-        caption,
+        lambda ax: matrices.bubbles(ax, fit.matrices["start_spread"], None, fit.traits), _square(fit, False), caption
     )
 
 
@@ -55,9 +51,7 @@ def flux(fit: Fit) -> View:
     """The heaviest paths through the hypercube."""
     edges, (width, height) = heaviest_edges(fit.dynamics), graphs.flux_size(fit.traits)
     return View(
-        lambda ax: graphs.flux(ax, edges, fit.traits),
-        (width + 1, height),
-        wording.FLUX + _simulated(edges.error),
+        lambda ax: graphs.flux(ax, edges, fit.traits), (width + 1, height), wording.FLUX + _simulated(edges.error)
     )
 
 
@@ -89,12 +83,8 @@ def graph(fit: Fit) -> View | None:
 
 def precedence(fit: Fit) -> View:
     """The probability that each trait comes before each other."""
-    caption = "The probability that the row's trait comes before the column's." + _simulated(
-        fit.precedence.error
-    )
-    return View(
-        lambda ax: matrices.precedence(ax, fit.precedence.values, fit.traits), _square(fit, True), caption
-    )
+    caption = "The probability that the row's trait comes before the column's." + _simulated(fit.precedence.error)
+    return View(lambda ax: matrices.precedence(ax, fit.precedence.values, fit.traits), _square(fit, True), caption)
 
 
 def influence(fit: Fit) -> View | None:
@@ -102,33 +92,23 @@ def influence(fit: Fit) -> View | None:
     if "influence" not in fit.matrices:
         return None
     caption = "How having the row's trait changes the log rate of the column's, in the fit's pairwise part."
-    return View(
-        lambda ax: matrices.influence(ax, fit.matrices["influence"], fit.traits), _square(fit, True), caption
-    )
+    return View(lambda ax: matrices.influence(ax, fit.matrices["influence"], fit.traits), _square(fit, True), caption)
 
 
 def data(fit: Fit) -> View:
     """The records as a heat map, beside their tree if they have one."""
     own, (codes, names) = fit.records, records.shown_rows(fit.records)
     width = matrix_inches(own.n_traits) * (1.7 if own.tree else 1) + label_inches(names) + 0.6
-    rows = (
-        "tip of the tree"
-        if own.tree
-        else {"snapshots": "snapshot", "pairs": "pair", "series": "visit"}[own.kind]
-    )
+    rows = "tip of the tree" if own.tree else {"snapshots": "snapshot", "pairs": "pair", "series": "visit"}[own.kind]
     caption = f"A row for each {rows}. Blue is {'lost' if own.losses else 'present'}"
     caption += (
         ", pale blue came from the ancestor" * bool((codes == 3).any())
         + ", orange is unknown" * bool((codes == 2).any())
         + "."
     )
-    caption += f" At most {records.MOST_ROWS:,} rows are drawn, evenly spread." * (
-        len(codes) == records.MOST_ROWS
-    )
+    caption += f" At most {records.MOST_ROWS:,} rows are drawn, evenly spread." * (len(codes) == records.MOST_ROWS)
     height = max(0.17 * len(names), 1.5) if names else 5
-    return View(
-        lambda ax: records.heat_map(ax, own), (width, height + label_inches(own.traits) + 0.2), caption
-    )
+    return View(lambda ax: records.heat_map(ax, own), (width, height + label_inches(own.traits) + 0.2), caption)
 
 
 def trace(fit: Fit) -> View | None:
@@ -153,6 +133,4 @@ def disagreement(fit: Fit) -> View | None:
         curves.disagreement(ax, fit.trace)
         curves.finish_trace(ax, True)
 
-    return View(
-        draw, (5, 3), "The largest difference between independent ensembles in any ordering probability."
-    )
+    return View(draw, (5, 3), "The largest difference between independent ensembles in any ordering probability.")

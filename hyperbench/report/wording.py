@@ -3,21 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-BUBBLES = (
-    "A disc's area is the probability that the trait comes at that step; a ring adds one standard deviation."
-)
+BUBBLES = "A disc's area is the probability that the trait comes at that step; a ring adds one standard deviation."
 FLUX = "Dots are states, and an edge's width is the share of all paths that take it. Only the heaviest edges are drawn."
 OWN_GRAPH = "An arrow goes from a trait to one that it enables or speeds up (blue) or slows down (red)."
 
 
 def seconds(value: float) -> str:
-    return (
-        f"{value * 1000:.3g} ms"
-        if value < 0.9995
-        else f"{value:.3g} s"
-        if value < 999.5
-        else f"{value:,.0f} s"
-    )
+    return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:.3g} s" if value < 999.5 else f"{value:,.0f} s"
 
 
 def machine(about: Mapping[str, Any]) -> str:
@@ -33,17 +25,11 @@ def convergence(summary: Mapping[str, Any]) -> str:
         else f"The fit did NOT converge (stopped by: {summary['stop_reason']}; {how}), so its probabilities may be wrong."
     )
     if summary.get("disagreement") is not None:
-        text += (
-            f" Independent ensembles differ by up to {summary['disagreement']:.3f} in an ordering probability"
-        )
+        text += f" Independent ensembles differ by up to {summary['disagreement']:.3f} in an ordering probability"
         known = summary.get("r_hat") is not None and summary.get("ess") is not None
-        text += (
-            f" (R-hat {summary['r_hat']:.2f}, effective sample size {summary['ess']:,.0f})." if known else "."
-        )
+        text += f" (R-hat {summary['r_hat']:.2f}, effective sample size {summary['ess']:,.0f})." if known else "."
     if summary.get("distance_to_optimum") is not None:
-        text += (
-            f" It is within {summary['distance_to_optimum']:.2g} nats of the best possible log-likelihood."
-        )
+        text += f" It is within {summary['distance_to_optimum']:.2g} nats of the best possible log-likelihood."
     if summary.get("unconverged_resamples"):
         text += f" {summary['unconverged_resamples']} bootstrap resamples did not converge."
     return text

@@ -24,9 +24,7 @@ def _patterns(states: Array, parents: list[int]) -> Array:
 
 def _tally(states: Array, counts: Array, trait: int, parents: list[int]) -> Array:
     """(patterns, 2): how often the trait is absent and present with each pattern of its parents."""
-    return np.bincount(2 * _patterns(states, parents) + states[:, trait], counts, 2 << len(parents)).reshape(
-        -1, 2
-    )
+    return np.bincount(2 * _patterns(states, parents) + states[:, trait], counts, 2 << len(parents)).reshape(-1, 2)
 
 
 def _log_probability(families: list[Family], states: Array) -> Array:
@@ -47,9 +45,7 @@ def _sample(families: list[Family], n: int, rng: np.random.Generator) -> Array:
 class Capri(Method):
     """A DAG of selective advantage: a trait needs all its parents."""
 
-    resamples: int = Field(
-        100, ge=10, le=10_000, description="for the tests of priority and probability raising"
-    )
+    resamples: int = Field(100, ge=10, le=10_000, description="for the tests of priority and probability raising")
     significance: float = Field(0.05, gt=0, lt=1, description="of those tests")
 
     citation: ClassVar[str] = "Ramazzotti et al. 2015, Bioinformatics 31:3016"
@@ -58,10 +54,7 @@ class Capri(Method):
     def _prima_facie(self, records: Records, states: Array, rows: Array, seed: int) -> Array:
         """[i, j]: i is commoner than j, and j is likelier with i than without, by rank tests on resamples."""
         shares = np.array(
-            [
-                np.bincount(rows[each], minlength=len(states))
-                for each in resamples(records, self.resamples, seed)
-            ]
+            [np.bincount(rows[each], minlength=len(states)) for each in resamples(records, self.resamples, seed)]
         )
         shares, totals = shares / records.n_records, records.states.sum(axis=0)
         frequency = shares @ states
@@ -73,10 +66,7 @@ class Capri(Method):
                 (frequency - together) / np.maximum(1 - cause, 1e-12),
             )
             for more, less in ((np.broadcast_to(cause, frequency.shape), frequency), (with_it, without)):
-                edges[i] &= (
-                    mannwhitneyu(more.round(9), less.round(9), alternative="greater").pvalue
-                    < self.significance
-                )
+                edges[i] &= mannwhitneyu(more.round(9), less.round(9), alternative="greater").pvalue < self.significance
         return np.asarray(edges)
 
     def fit(self, records: Records, context: Context) -> Estimate:
@@ -107,8 +97,6 @@ class Capri(Method):
             conjunctive_dynamics(needs, chances),
             stop_reason="no edge improves the BIC",
             iterations=steps,
-            graph=tuple(
-                (i, j, float(chance[-1])) for j, parents, chance in families for i in parents or [-1]
-            ),
+            graph=tuple((i, j, float(chance[-1])) for j, parents, chance in families for i in parents or [-1]),
             snapshot_score=given_count(partial(_log_probability, families), partial(_sample, families), n),
         )

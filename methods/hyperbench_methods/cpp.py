@@ -57,16 +57,7 @@ class HyperHMMCpp(OutsideMethod):
         sides = [side for side in (records.ancestors, records.states) if side is not None]
         lines = (" ".join("".join(map(str, row)) for row in rows) for rows in zip(*sides, strict=True))
         (folder / "records.txt").write_text("\n".join(lines) + "\n", newline="\n")  # it misreads CRLF
-        arguments = [
-            "--obs",
-            "records.txt",
-            "--label",
-            "out",
-            "--nboot",
-            "0",
-            "--seed",
-            str(context.seed % 2**31),
-        ]
+        arguments = ["--obs", "records.txt", "--label", "out", "--nboot", "0", "--seed", str(context.seed % 2**31)]
         return arguments + ["--longitudinal"] * (records.kind == "pairs")
 
     def collect(self, records: Records, folder: Path) -> Estimate:

@@ -21,9 +21,7 @@ Lines = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(";") if isi
 
 
 class HiddenMethod(Method):
-    false_positive: float = Field(
-        0, ge=0, lt=0.5, description="chance of recording a change that is not there"
-    )
+    false_positive: float = Field(0, ge=0, lt=0.5, description="chance of recording a change that is not there")
     false_negative: float = Field(0, ge=0, lt=0.5, description="chance of missing a change")
     estimate_errors: bool = Field(False, description="fit both error rates too")
     constraints: Lines = Field((), description="'B needs A', or allowed edges such as 'A, B -> C'")
@@ -41,17 +39,11 @@ class HiddenMethod(Method):
         update = {"bootstrap": min(self.bootstrap, 2), "constraints": constraints, "max_edges": MOST_EDGES}
         return self.model_copy(update=update)
 
-    def compile(
-        self, records: Records, bare: bool = False, whole_cube: bool = False
-    ) -> tuple[Trellis, Rates]:
+    def compile(self, records: Records, bare: bool = False, whole_cube: bool = False) -> tuple[Trellis, Rates]:
         """The trellis, and the uniform dynamics on the edges that the constraints leave."""
-        base = Rates.uniform(
-            records.n_traits, parse_rules([c for c in self.constraints if c.strip()], records)
-        )
+        base = Rates.uniform(records.n_traits, parse_rules([c for c in self.constraints if c.strip()], records))
         bare = bare and base.rules is None
-        trellis = compile_records(
-            records, self.noise, bare=bare, whole_cube=whole_cube, most_edges=self.max_edges
-        )
+        trellis = compile_records(records, self.noise, bare=bare, whole_cube=whole_cube, most_edges=self.max_edges)
         if base.rules is not None or (self.noise and records.kind != "snapshots"):
             _refuse_impossible(records, trellis, base)
         return trellis, base
@@ -65,9 +57,7 @@ class HiddenMethod(Method):
 def _refuse_impossible(records: Records, trellis: Trellis, base: Rates) -> None:
     impossible = np.isinf(trellis.record_log_likelihoods(trellis.parameters_of(base)))
     if records.ancestors is not None and base.rules is not None:
-        impossible |= np.isinf(
-            log_likelihoods(base, Records(records.traits, records.ancestors), Noise()).values
-        )
+        impossible |= np.isinf(log_likelihoods(base, Records(records.traits, records.ancestors), Noise()).values)
     if impossible.any():
         row = int(np.searchsorted(records.owners, impossible.argmax()))
         cause = "the constraints" if base.rules is not None else "these error rates"

@@ -16,6 +16,7 @@ from hyperbench.data.records import Records
 from hyperbench.plugins.contracts import Context, Estimate
 from hyperbench_methods import selection
 from hyperbench_methods.hidden import HYPERHMM, HiddenMethod
+from hyperbench_methods.pairwise import fit_at_estimated_errors
 
 EQUALLY_GOOD = 0.1  # nats: about what the paper's stopping rule leaves behind
 
@@ -36,9 +37,7 @@ class HyperHMM(HiddenMethod):
     tolerance: float = Field(0.001, ge=0, description="stop when no probability moves by this much")
     max_iterations: int = Field(1000, ge=1, description="stop here, as not converged")
     starts: int = Field(1, ge=1, le=10_000, description="the uniform start, and so many less one at random")
-    prune: Literal["none", "aic", "bic"] = Field(
-        "none", description="remove edges while this criterion falls"
-    )
+    prune: Literal["none", "aic", "bic"] = Field("none", description="remove edges while this criterion falls")
     states: Literal["auto", "all"] = Field("auto", description="auto: only the states below observed ones")
 
     citation: ClassVar[str] = HYPERHMM
@@ -48,6 +47,11 @@ class HyperHMM(HiddenMethod):
         return EM(trellis, base, self.tolerance, self.max_iterations)
 
     def fit(self, records: Records, context: Context) -> Estimate:
+        if self.estimate_errors:
+            estimate = fit_at_estimated_errors(self, records, context)
+            n_parameters = estimate.details["n_parameters"] + 2
+            estimate.details.update(selection.criteria(estimate.log_likelihood or 0.0, n_parameters, records))
+            return estimate
         em = self._em(records)
         trellis, weights = em.trellis, em.trellis.weights()
         solution, trace = em.solve(Problem(weights))
@@ -57,28 +61,19 @@ class HyperHMM(HiddenMethod):
             "seconds_per_iteration": float(trace.seconds[-1] - trace.seconds[0]) / solution.iterations,
         }
         if self.starts > 1:
-            solution, value, spread, details["equally_good_starts"] = self._restart(
-                em, solution, value, context
-            )
+            solution, value, spread, details["equally_good_starts"] = self._restart(em, solution, value, context)
         structure: Dynamics | None = em.base if em.base.rules else None
         if self.prune != "none":
             pruned = selection.prune(em, solution, selection.price(self.prune, records))
-            details["edges_kept"] = int(
-                np.count_nonzero(pruned.table.p[pruned.table.reach()[trellis.lattice.src] > 0])
-            )
+            details["edges_kept"] = int(np.count_nonzero(pruned.table.p[pruned.table.reach()[trellis.lattice.src] > 0]))
             solution, value, structure = pruned, em.log_likelihood(pruned, weights), pruned.table
-        n_parameters = selection.count_parameters(trellis, structure) + selection.count_bases(
-            trellis, records
-        )
+        n_step_weights = records.n_traits * (trellis.hidden and records.kind == "snapshots")
+        n_parameters = selection.count_parameters(trellis, structure) + n_step_weights
         details |= selection.criteria(value, n_parameters, records) | self.error_details(solution.bases)
         if records.kind == "snapshots" and not trellis.hidden and em.base.rules is None:
             lattice = trellis.lattice
-            observed = (
-                trellis.ends if trellis.bare else trellis.seen[np.argsort(trellis.dst[trellis.seen[:, 0]]), 2]
-            )
-            details["optimality_gap"] = certificate(
-                lattice.ptr, lattice.dst, solution.table.reach(), observed, weights
-            )
+            observed = trellis.ends if trellis.bare else trellis.seen[np.argsort(trellis.dst[trellis.seen[:, 0]]), 2]
+            details["optimality_gap"] = certificate(lattice.ptr, lattice.dst, solution.table.reach(), observed, weights)
         return estimate_of(
             solution,
             trellis.hidden,
@@ -88,9 +83,7 @@ class HyperHMM(HiddenMethod):
             start_spread=spread,
         )
 
-    def _restart(
-        self, em: EM, first: Solution, value: float, context: Context
-    ) -> tuple[Solution, float, Array, int]:
+    def _restart(self, em: EM, first: Solution, value: float, context: Context) -> tuple[Solution, float, Array, int]:
         """The best fit, its log-likelihood, how far the equally good ones differ, and their number."""
         lattice, weights = em.trellis.lattice, em.trellis.weights()
         rng = np.random.default_rng(context.seed)
@@ -129,8 +122,6 @@ class HyperHMM(HiddenMethod):
             return HiddenMethod.refit(
                 self.model_copy(update={"starts": 1}), records, estimate, resamples, context, collect
             )
-        em = self._em(records)
+        em = self.model_copy(update=estimate.chosen)._em(records)
         problems = (Problem(em.trellis.weights(chosen)) for chosen in resamples)
-        return em.solve_many(
-            problems, lambda n, s: collect(n, estimate_of(s, em.trellis.hidden)), context.threads
-        )
+        return em.solve_many(problems, lambda n, s: collect(n, estimate_of(s, em.trellis.hidden)), context.threads)

@@ -151,9 +151,7 @@ def _factor_gradient(slots: Arrays, work: Arrays) -> None:
 
 
 @kernel
-def evaluate(
-    slots: Arrays, circuit: Arrays, weights: Array, x: Array, work: Arrays, value: bool, slope: bool
-) -> None:
+def evaluate(slots: Arrays, circuit: Arrays, weights: Array, x: Array, work: Arrays, value: bool, slope: bool) -> None:
     """p[slot] = rate / Σ rates of its state. ∂LL/∂log rate = count - p · Σ counts, passed on to the parent."""
     ptr, from_slot, theta, _, _, open_, _ = slots
     exp_x, rates, p, g, f, b, bases, _, gradient, values = work
@@ -205,9 +203,7 @@ def kick_and_drift(x: Array, v: Array, force: Array, kick: float, step: float, b
         velocity = load(v, i) + kick * load(force, i)
         position = load(x, i) + step * velocity
         outside = absolute(position)
-        position = if_above(
-            outside, bound, if_above(position, 0.0, 2 * bound, -2 * bound) - position, position
-        )
+        position = if_above(outside, bound, if_above(position, 0.0, 2 * bound, -2 * bound) - position, position)
         velocity = if_above(outside, bound, 0.0 - velocity, velocity)
         # Past the far wall too: the trajectory has diverged, and infinite energy rejects it.
         store(x, i, if_above(3 * bound, outside, position, 0.0))
@@ -216,15 +212,7 @@ def kick_and_drift(x: Array, v: Array, force: Array, kick: float, step: float, b
 
 @kernel
 def leapfrog(
-    slots: Arrays,
-    circuit: Arrays,
-    weights: Array,
-    x: Array,
-    v: Array,
-    work: Arrays,
-    step: float,
-    n: int,
-    bound: float,
+    slots: Arrays, circuit: Arrays, weights: Array, x: Array, v: Array, work: Arrays, step: float, n: int, bound: float
 ) -> None:
     """n steps of Hamiltonian dynamics, in place. `work` ends with the values at the last point."""
     for i in range(n + 1):

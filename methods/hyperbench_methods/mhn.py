@@ -45,9 +45,7 @@ def _sample(theta: Array, n: int, rng: np.random.Generator) -> Array:
 class MHN(Method):
     """A mutual hazard network, with a lasso on the influences."""
 
-    penalty: float | None = Field(
-        None, ge=0, description="λ, on the mean log-likelihood; by default cross-validated"
-    )
+    penalty: float | None = Field(None, ge=0, description="λ, on the mean log-likelihood; by default cross-validated")
     folds: int = Field(5, ge=2, le=100, description="of the cross-validation inside the training data")
     max_iterations: int = Field(5000, ge=1, description="stop here, as not converged")
     max_edges: float = Field(5e6, gt=0, description="refuse data that needs more edges than this")
@@ -68,9 +66,7 @@ class MHN(Method):
         def theta(z: Array) -> Array:
             return np.asarray(z[: n * n] - z[n * n :])
 
-        def optimise(
-            weights: Array, penalty: float, start: Array | None, exact: bool = False
-        ) -> tuning.Minimum:
+        def optimise(weights: Array, penalty: float, start: Array | None, exact: bool = False) -> tuning.Minimum:
             shares, cost = weights / weights.sum(), np.tile(influences * penalty, 2)
 
             def objective(z: Array) -> tuple[float, Array]:
@@ -94,9 +90,7 @@ class MHN(Method):
             def rounded(x: Array) -> tuple[float, Array]:
                 model.evaluate(x.clip(-tuning.BOUND, tuning.BOUND), shares, work)
                 size = np.sqrt(x * x + _ROUNDING)
-                return penalty * float(influences @ size) - work[-1][
-                    0
-                ], penalty * influences * x / size - work[-2][:-1]
+                return penalty * float(influences @ size) - work[-1][0], penalty * influences * x / size - work[-2][:-1]
 
             frequency = np.clip(shares @ present, 1e-6, 1 - 1e-6)
             odds, free = np.diag(np.log(frequency / (1 - frequency))).ravel(), np.full(n * n, np.inf)
@@ -123,10 +117,6 @@ class MHN(Method):
             details={"penalty": penalty, "objective": found.value},
             chosen={"penalty": penalty},
             influence=fitted,
-            graph=tuple(
-                (int(i), int(j), float(fitted[i, j])) for i, j in np.argwhere(np.abs(fitted) > 0.05) if i != j
-            ),
-            snapshot_score=given_count(
-                partial(_log_probability, fitted, records.traits), partial(_sample, fitted), n
-            ),
+            graph=tuple((int(i), int(j), float(fitted[i, j])) for i, j in np.argwhere(np.abs(fitted) > 0.05) if i != j),
+            snapshot_score=given_count(partial(_log_probability, fitted, records.traits), partial(_sample, fitted), n),
         )

@@ -53,9 +53,7 @@ class _Tree:
             return self.misfit(errors) + 1e-9 * float(errors.sum())
 
         grid = np.mgrid[0:1:15j, 0:1:15j].reshape(2, -1).T * limits
-        found = minimize(
-            cost, min(grid, key=cost), method="Nelder-Mead", bounds=np.c_[[0, 0], limits], tol=1e-7
-        )
+        found = minimize(cost, min(grid, key=cost), method="Nelder-Mead", bounds=np.c_[[0, 0], limits], tol=1e-7)
         return np.asarray(found.x)
 
     def log_probability(self, weights: Array, errors: Array, states: Array) -> Array:
@@ -68,15 +66,13 @@ class _Tree:
                 chance = np.log([weights[j], 1 - weights[j]])
                 there[:, self.parents[j]] += np.logaddexp(there[:, j] + chance[0], absent[:, j] + chance[1])
                 absent[:, self.parents[j]] += absent[:, j]
-        return there[:, -1]
+        return np.asarray(there[:, -1])
 
     def sample(self, weights: Array, errors: Array, n: int, rng: np.random.Generator) -> Array:
         true = np.ones((n, len(weights) + 1), np.bool_)
         for j in self.order:
             true[:, j] = true[:, self.parents[j]] & (rng.random(n) < weights[j])
-        return np.asarray(
-            true[:, :-1] ^ (rng.random((n, len(weights))) < np.where(true[:, :-1], errors[1], errors[0]))
-        )
+        return np.asarray(true[:, :-1] ^ (rng.random((n, len(weights))) < np.where(true[:, :-1], errors[1], errors[0])))
 
 
 class Oncotree(Method):

@@ -117,9 +117,7 @@ class Independent(RidgeMethod):
 class Pairwise(RidgeMethod):
     """The L² model at its ridge-penalised maximum, with the penalty cross-validated."""
 
-    penalty: float | None = Field(
-        None, ge=0, description="ridge on the influences; by default cross-validated"
-    )
+    penalty: float | None = Field(None, ge=0, description="ridge on the influences; by default cross-validated")
     folds: int = Field(5, ge=2, le=100, description="of the cross-validation inside the training data")
 
     citation: ClassVar[str] = "Johnston & Williams 2016, Cell Syst 2:101"
@@ -131,3 +129,14 @@ class Pairwise(RidgeMethod):
         if penalty is None:
             penalty = ridge.choose(tuning.splits(records, ridge.model.trellis, self.folds, context.seed))
         return self.estimate(ridge, base, penalty, recorder)
+
+
+def fit_at_estimated_errors(method: HiddenMethod, records: Records, context: Context) -> Estimate:
+    """Estimate the error rates under the pairwise model, and fit the method with them held fixed.
+
+    A free hypercube cannot estimate them itself: it explains any error as well by a rare path.
+    """
+    pairwise = Pairwise(estimate_errors=True, constraints=method.constraints).fit(records, context)
+    rates = {name: pairwise.details[name] for name in ("false_positive", "false_negative")} | {"estimate_errors": False}
+    estimate = method.model_copy(update=rates).fit(records, context)
+    return replace(estimate, chosen=estimate.chosen | rates)

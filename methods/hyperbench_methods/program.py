@@ -60,11 +60,7 @@ class Program(OutsideMethod):
         return super().skip(records)
 
     def prepare(self, records: Records, context: Context, folder: Path) -> Sequence[str]:
-        arrays = {
-            "states": records.states,
-            "ancestors": records.ancestors,
-            "individuals": records.individuals,
-        }
+        arrays = {"states": records.states, "ancestors": records.ancestors, "individuals": records.individuals}
         question = {
             "protocol": 1,
             "kind": records.kind,

@@ -39,15 +39,8 @@ def count_parameters(trellis: Trellis, structure: Dynamics | None) -> int:
     else:
         rows = structure.next_probabilities(lattice.states()) > 0
         choices, open_edges = rows.sum(axis=1), rows[lattice.src, lattice.traits].astype(float)
-    used = (
-        trellis.expected_counts(trellis.parameters(open_edges / 2), trellis.weights())[: lattice.n_edges] > 0
-    )
+    used = trellis.expected_counts(trellis.parameters(open_edges / 2), trellis.weights())[: lattice.n_edges] > 0
     return int((choices[np.unique(lattice.src[used])] - 1).sum())
-
-
-def count_bases(trellis: Trellis, records: Records) -> int:
-    """The step weights and error rates that were fitted."""
-    return records.n_traits * (trellis.hidden and records.kind == "snapshots") + 2 * trellis.noise.estimate
 
 
 def _without(table: Table, closed: Array) -> Table:

@@ -16,7 +16,7 @@ from hyperbench.plugins.contracts import Context, Estimate
 from hyperbench_methods import tuning
 from hyperbench_methods.hidden import HYPERHMM
 from hyperbench_methods.hyperhmm import estimate_of, trace_columns
-from hyperbench_methods.pairwise import Pairwise
+from hyperbench_methods.pairwise import Pairwise, fit_at_estimated_errors
 
 STRENGTHS = (10_000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
 _NEARBY = (3.0, 1.0, 1 / 3)
@@ -25,14 +25,14 @@ _NEARBY = (3.0, 1.0, 1 / 3)
 class HyperHMMSmooth(Pairwise):
     """The full hypercube, shrunk toward `pairwise`: it departs from it only where the data demand."""
 
-    strength: float | None = Field(
-        None, gt=0, description="prior records a state; by default cross-validated"
-    )
+    strength: float | None = Field(None, gt=0, description="prior records a state; by default cross-validated")
     tolerance: float = Field(1e-4, ge=0, description="stop when no probability moves by this much")
 
     citation: ClassVar[str] = f"after {HYPERHMM}"
 
     def fit(self, records: Records, context: Context) -> Estimate:
+        if self.estimate_errors:
+            return fit_at_estimated_errors(self, records, context)
         begun = time.perf_counter()
         ridge, base = self.ridge(records)
         trellis, penalty, strength = ridge.model.trellis, self.penalty, self.strength
@@ -50,9 +50,7 @@ class HyperHMMSmooth(Pairwise):
         if penalty is None or strength is None:
             parts = tuning.splits(records, trellis, self.folds, context.seed)
             penalty = ridge.choose(parts) if penalty is None else penalty
-            strength = strength or self._choose_strength(
-                trellis, parts, [centre(train, penalty) for train, _ in parts]
-            )
+            strength = strength or self._choose_strength(trellis, parts, [centre(train, penalty) for train, _ in parts])
         prior = centre(trellis.weights(), penalty)
         elapsed = time.perf_counter() - begun
         solution, trace = self._em(trellis, prior).solve(Problem(trellis.weights(), strength))
@@ -71,20 +69,14 @@ class HyperHMMSmooth(Pairwise):
     def _em(self, trellis: Trellis, centre: Rates) -> EM:
         return EM(trellis, centre, self.tolerance, self.max_iterations, tails=False)
 
-    def _choose_strength(
-        self, trellis: Trellis, parts: list[tuple[Array, Array]], centres: list[Rates]
-    ) -> float:
+    def _choose_strength(self, trellis: Trellis, parts: list[tuple[Array, Array]], centres: list[Rates]) -> float:
         """The best held-out strength, if it beats the strongest by more than a standard error."""
         gains: list[Array] = []
         weights: list[Array] = []
         for (train, test), centre in zip(parts, centres, strict=True):
             solutions: dict[int, Solution] = {}
-            self._em(trellis, centre).solve_many(
-                (Problem(train, each) for each in STRENGTHS), solutions.__setitem__
-            )
-            fits = [
-                trellis.parameters(solutions[k].table.p, solutions[k].bases) for k in range(len(STRENGTHS))
-            ]
+            self._em(trellis, centre).solve_many((Problem(train, each) for each in STRENGTHS), solutions.__setitem__)
+            fits = [trellis.parameters(solutions[k].table.p, solutions[k].bases) for k in range(len(STRENGTHS))]
             scores = np.log(np.maximum([trellis.forward(p)[trellis.ends[test > 0]] for p in fits], 1e-300))
             gains.append(scores - scores[0])
             weights.append(test[test > 0])

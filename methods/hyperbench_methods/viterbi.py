@@ -12,6 +12,7 @@ from hyperbench.cube.table import Table
 from hyperbench.data.records import Records
 from hyperbench.plugins.contracts import Context, Estimate
 from hyperbench_methods.hidden import HYPERHMM, HiddenMethod
+from hyperbench_methods.pairwise import fit_at_estimated_errors
 
 
 class HyperHMMViterbi(HiddenMethod):
@@ -22,6 +23,8 @@ class HyperHMMViterbi(HiddenMethod):
     citation: ClassVar[str] = HYPERHMM
 
     def fit(self, records: Records, context: Context) -> Estimate:
+        if self.estimate_errors:
+            return fit_at_estimated_errors(self, records, context)
         begun = time.perf_counter()
         trellis, base = self.compile(records)
         lattice, weights = trellis.lattice, trellis.weights()
@@ -42,7 +45,7 @@ class HyperHMMViterbi(HiddenMethod):
             exits = np.where(totals > 0, 0, free_exits)
             if trellis.hidden:
                 uses = counts[lattice.n_edges :, None]
-                bases = updated_bases(trellis.exponents, uses, bases[:, None], self.noise)[:, 0]
+                bases = updated_bases(trellis.exponents, uses, bases[:, None])[:, 0]
         return Estimate(
             Table(lattice, p, exits, base),
             converged,

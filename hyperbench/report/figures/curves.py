@@ -51,14 +51,7 @@ def disagreement(ax: Axes, columns: Mapping[str, Array], colour: str = BLUE) -> 
 
 def against(ax: Axes, runs: pd.DataFrame, column: str, colours: Mapping[str, str]) -> None:
     """`column` against x, for each `line`: the median and range over seeds. Triangles are lower bounds."""
-    look: dict[str, Any] = {
-        "x": "x",
-        "y": column,
-        "hue": "line",
-        "palette": colours,
-        "ax": ax,
-        "legend": False,
-    }
+    look: dict[str, Any] = {"x": "x", "y": column, "hue": "line", "palette": colours, "ax": ax, "legend": False}
     sns.lineplot(runs, estimator="median", errorbar=("pi", 100), lw=1.4, **look)
     for bound, marker, size in ((False, "o", 16), (True, "^", 46)):
         if len(part := runs[runs.bound == bound]):
@@ -77,16 +70,9 @@ def by_dataset(ax: Axes, runs: pd.DataFrame, column: str, colours: Mapping[str, 
     for bound, marker, size in ((False, "o", 18), (True, ">", 40)):
         part = runs.bound == bound
         ax.scatter(
-            runs[column][part],
-            y[part],
-            c=runs.line[part].map(colours).tolist(),
-            marker=marker,
-            s=size,
-            linewidths=0,
+            runs[column][part], y[part], c=runs.line[part].map(colours).tolist(), marker=marker, s=size, linewidths=0
         )
-    ax.hlines(
-        np.arange(len(titles) - 1) + 0.5, 0, 1, transform=ax.get_yaxis_transform(), color="#e4e4e4", lw=0.6
-    )
+    ax.hlines(np.arange(len(titles) - 1) + 0.5, 0, 1, transform=ax.get_yaxis_transform(), color="#e4e4e4", lw=0.6)
     style.name_ticks(ax.yaxis, titles)
     ax.set_ylim(len(titles) - 0.5, -0.5)
 

@@ -31,20 +31,13 @@ def _heaviest_routes(edges: Edges) -> list[list[tuple[float, float, int, float]]
     for step in range(min(edges.states.shape[1], MOST_STEPS)):
         here = np.flatnonzero(steps == step)
         here = here[np.argsort(-edges.flux[here], kind="stable")]
-        onward = [e for e in here if edges.states[e].tobytes() in places and edges.flux[e] > 0][
-            :_EDGES_A_STEP
-        ]
+        onward = [e for e in here if edges.states[e].tobytes() in places and edges.flux[e] > 0][:_EDGES_A_STEP]
         if not onward:
             break
         onward = [e for e in onward if edges.flux[e] >= min(_LEAST_FLUX, edges.flux[onward[0]] / 3)]
-        targets = [
-            (edges.states[e] | (np.arange(edges.states.shape[1]) == edges.traits[e])).tobytes()
-            for e in onward
-        ]
+        targets = [(edges.states[e] | (np.arange(edges.states.shape[1]) == edges.traits[e])).tobytes() for e in onward]
         sources = [places[edges.states[e].tobytes()] for e in onward]
-        pull = {
-            t: np.mean([x for x, other in zip(sources, targets, strict=True) if other == t]) for t in targets
-        }
+        pull = {t: np.mean([x for x, other in zip(sources, targets, strict=True) if other == t]) for t in targets}
         places = {t: (i + 0.5) / len(pull) * 2 - 1 for i, t in enumerate(sorted(pull, key=pull.__getitem__))}
         layers.append(
             [
@@ -63,14 +56,7 @@ def flux(ax: Axes, edges: Edges, traits: Sequence[str]) -> None:
     for step, layer in enumerate(layers):
         taken: list[tuple[float, float, float]] = []
         for start, end, trait, weight in layer:
-            ax.plot(
-                [start, end],
-                [step, step + 1],
-                color=BLUE,
-                lw=0.5 + 7 * weight,
-                alpha=0.65,
-                solid_capstyle="round",
-            )
+            ax.plot([start, end], [step, step + 1], color=BLUE, lw=0.5 + 7 * weight, alpha=0.65, solid_capstyle="round")
             text = str(trait + 1) if numbered else short(traits[trait])
             half = (0.075 * len(text) + 0.08) / inches
             for along in (0.5, 0.79, 0.21):
@@ -78,12 +64,10 @@ def flux(ax: Axes, edges: Edges, traits: Sequence[str]) -> None:
                 if all(along != y or abs(x - other) > half + size for other, y, size in taken):
                     taken.append((x, along, half))
                     box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.9}
-                    ax.text(
-                        x, step + along, text, ha="center", va="center", size=7.5, bbox=box, parse_math=False
-                    )
+                    ax.text(x, step + along, text, ha="center", va="center", size=7.5, bbox=box, parse_math=False)
                     break
         ends = [(edge[0], step) for edge in layer] + [(edge[1], step + 1) for edge in layer]
-        ax.scatter(*zip(*ends, strict=True), s=12, color=INK, zorder=2.5)
+        ax.scatter([x for x, _ in ends], [y for _, y in ends], s=12, color=INK, zorder=2.5)
     if numbered:
         used = sorted({edge[2] for layer in layers for edge in layer})
         key = "\n".join(f"{j + 1}  {short(traits[j])}" for j in used)
@@ -99,9 +83,7 @@ def arcs_size(n_traits: int) -> float:
     return 0.6 + max(0.24 * min(n_traits + 1, 30), 0.16 * min(n_traits + 1, MOST_LABELS), 1.6)
 
 
-def arcs(
-    ax: Axes, links: Iterable[Sequence[float]], ordering: Array, traits: Sequence[str], root: str
-) -> None:
+def arcs(ax: Axes, links: Iterable[Sequence[float]], ordering: Array, traits: Sequence[str], root: str) -> None:
     """Links (from or -1 for the root, to, weight) between traits that are listed from early to late.
 
     Arrows down the list bow to the right, and those up it to the left. Negative weights are red.
@@ -112,14 +94,9 @@ def arcs(
     shown = sorted(shown, key=lambda link: abs(link[2]))[-4 * len(row) :]
     scale = max([1.0, *(abs(link[2]) for link in shown)])
     for start, end, weight in shown:
-        bow, size = (
-            np.sign(end - start) * (0.2 + 1.1 * (abs(end - start) / len(row)) ** 0.7),
-            abs(weight) / scale,
-        )
+        bow, size = (np.sign(end - start) * (0.2 + 1.1 * (abs(end - start) / len(row)) ** 0.7), abs(weight) / scale)
         side = 0.04 * np.sign(bow)
-        curve = Path(
-            [(side, start), (bow, start), (bow, end), (side, end)], [Path.MOVETO, *[Path.CURVE4] * 3]
-        )
+        curve = Path([(side, start), (bow, start), (bow, end), (side, end)], [Path.MOVETO, *[Path.CURVE4] * 3])
         look = {"color": BLUE if weight > 0 else RED, "lw": 0.4 + 3 * size, "alpha": 0.35 + 0.55 * size**0.5}
         ax.add_patch(FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=7 + 5 * size, **look))
     ax.hlines(range(len(row)), -1, 0, color="#e4e4e4", lw=0.6, zorder=0)

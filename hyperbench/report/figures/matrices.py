@@ -39,9 +39,7 @@ def bubbles(ax: Axes, ordering: Array, sd: Array | None, traits: Sequence[str]) 
     ax.set_xlabel("step")
 
 
-def heat(
-    ax: Axes, values: Array, names: Sequence[str], label: str, colours: str, limits: tuple[float, float]
-) -> None:
+def heat(ax: Axes, values: Array, names: Sequence[str], label: str, colours: str, limits: tuple[float, float]) -> None:
     """A square matrix whose rows and columns have the same names."""
     ax.imshow(values, cmap=colours, vmin=limits[0], vmax=limits[1], interpolation="nearest")
     name_ticks(ax.yaxis, names)

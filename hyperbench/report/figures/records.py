@@ -17,9 +17,7 @@ _COLOURS = ListedColormap(["#f2f2f2", BLUE, "#e9a23b", "#a9c8e6"])  # absent, ch
 def shown_rows(records: Records) -> tuple[Array, list[str]]:
     """Colour codes for the rows that are drawn, and their names if they are few."""
     states, names = (
-        (records.tree.tip_states, records.tree.tip_names)
-        if records.tree
-        else (records.states, records.labels)
+        (records.tree.tip_states, records.tree.tip_names) if records.tree else (records.states, records.labels)
     )
     order = np.arange(len(states))
     if not records.tree and records.kind != "series":
@@ -50,15 +48,10 @@ def _tree(ax: Axes, tree: Tree, width: float, n_rows: int) -> None:
                 max(depth[up], depth[node] + 1),
             )
     x = -0.55 - width * depth / max(depth[0], 1)
-    below, up = (
-        evenly(len(parents) - 1, 5 * MOST_ROWS) + 1,
-        parents[evenly(len(parents) - 1, 5 * MOST_ROWS) + 1],
-    )
+    below, up = (evenly(len(parents) - 1, 5 * MOST_ROWS) + 1, parents[evenly(len(parents) - 1, 5 * MOST_ROWS) + 1])
     elbows = np.stack([np.c_[x[up], y[up]], np.c_[x[up], y[below]], np.c_[x[below], y[below]]], axis=1)
     ax.add_collection(
-        LineCollection(
-            list(elbows), colors=INK, linewidths=0.8 if n_rows < 100 else 0.35, rasterized=n_rows > 1000
-        )
+        LineCollection(list(elbows), colors=INK, linewidths=0.8 if n_rows < 100 else 0.35, rasterized=n_rows > 1000)
     )
     ax.set_xlim(left=-0.7 - width)
 

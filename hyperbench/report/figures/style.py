@@ -13,6 +13,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
@@ -59,7 +60,7 @@ def matrix_inches(n: int) -> float:
 
 def name_ticks(axis: Axis, names: Sequence[str], **text: Any) -> None:
     shown = np.arange(len(names)) if len(names) <= MOST_LABELS else evenly(len(names), 25)
-    axis.set_ticks(shown, [short(names[i]) for i in shown], parse_math=False, **text)
+    axis.set_ticks(shown, [short(names[i]) for i in shown.tolist()], parse_math=False, **text)
 
 
 def log_axis(axis: Axis) -> None:
@@ -67,7 +68,14 @@ def log_axis(axis: Axis) -> None:
     (axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale)("log")
     low, high = axis.get_view_interval()
     axis.set_major_locator(
-        LogLocator(subs=(1,) if high > 30 * low else (1, 2, 5) if high > 3 * low else "all", numticks=6)
+        LogLocator(
+            subs=(1,)
+            if high > 100 * low or (high > 30 * low and axis is axis.axes.xaxis)
+            else (1, 2, 5)
+            if high > 3 * low
+            else "all",
+            numticks=8 if axis is axis.axes.yaxis else 5,
+        )
     )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
@@ -81,7 +89,7 @@ def panels(n: int, width: float, height: float, most_inches: float = 11) -> tupl
     """A grid of n panels of about that size."""
     across = math.ceil(n / math.ceil(n / max(int(most_inches // width), 1)))
     down = math.ceil(n / across)
-    figure = Figure((across * width, down * height), dpi=DPI, layout="constrained")
+    figure = Figure((across * width, down * height), dpi=DPI, layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.08))
     return figure, [figure.add_subplot(down, across, i + 1) for i in range(n)]
 
 

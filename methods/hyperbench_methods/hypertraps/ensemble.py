@@ -37,9 +37,7 @@ class Sampled:
 
     def log_likelihoods(self, x: Array, n_paths: int = 16) -> Array:
         n = self.rows[0].shape[1]
-        return np.array(
-            [sampled_log_reach(each.reshape(n, n), *self.rows, n_paths, self.rng).sum() for each in x]
-        )
+        return np.array([sampled_log_reach(each.reshape(n, n), *self.rows, n_paths, self.rng).sum() for each in x])
 
     def __call__(self, x: Array) -> Array:
         inside, density = (np.abs(x) <= BOUND).all(axis=1), np.full(len(x), -np.inf)
@@ -50,9 +48,7 @@ class Sampled:
 class Ensemble:
     """`model` is None for the sampled likelihood, and `sigma` is None for the self-tuning move."""
 
-    def __init__(
-        self, records: Records, model: L2Model | None, n_paths: int, sigma: float | None, seed: int
-    ) -> None:
+    def __init__(self, records: Records, model: L2Model | None, n_paths: int, sigma: float | None, seed: int) -> None:
         self.rng = rng = np.random.default_rng(seed)
         self.posterior = Exact(model) if model else Sampled(records, n_paths, rng)
         walkers = lanes.WIDTH if model else 1
@@ -86,8 +82,4 @@ class Ensemble:
     @property
     def evaluations(self) -> int:
         """Of the likelihood, or of it and its gradient."""
-        return (
-            self.move.evaluations
-            if isinstance(self.move, Hamiltonian)
-            else self.n_steps * len(self.state.coords)
-        )
+        return self.move.evaluations if isinstance(self.move, Hamiltonian) else self.n_steps * len(self.state.coords)

@@ -16,12 +16,7 @@ class Histories:
         order = np.argsort(group, kind="stable")
         gains = (ends & ~starts)[order]
         path = np.ascontiguousarray(np.nonzero(gains)[1])
-        self.rows = (
-            np.ascontiguousarray(starts[first]),
-            group[order],
-            np.r_[0, gains.sum(axis=1).cumsum()],
-            path,
-        )
+        self.rows = (np.ascontiguousarray(starts[first]), group[order], np.r_[0, gains.sum(axis=1).cumsum()], path)
         self.shape, self.gradient = (starts.shape[1],) * 2, np.zeros(starts.shape[1] ** 2)
         self.proposals, self.rng = min(n_paths, MOST_PROPOSALS), rng
 
@@ -63,9 +58,7 @@ def _advance(before: Array, factors: Array, gained: int, after: Array) -> None:
 
 
 @kernel
-def _log_density(
-    theta: Array, starts: Array, group: Array, ptr: Array, path: Array, gradient: Array
-) -> float:
+def _log_density(theta: Array, starts: Array, group: Array, ptr: Array, path: Array, gradient: Array) -> float:
     """A step adds (chosen - probabilities) to the gradient's diagonal and to the row of each trait held."""
     n = len(theta)
     factors, rows = np.exp(theta), np.empty((n + 1, n))
@@ -100,13 +93,7 @@ def _log_density(
 
 @kernel
 def _redraw(
-    theta: Array,
-    starts: Array,
-    group: Array,
-    ptr: Array,
-    path: Array,
-    proposals: int,
-    rng: np.random.Generator,
+    theta: Array, starts: Array, group: Array, ptr: Array, path: Array, proposals: int, rng: np.random.Generator
 ) -> None:
     """Choose among the current path and new HyperTraPS paths by weight, which keeps P(path | θ, record)."""
     n = len(theta)

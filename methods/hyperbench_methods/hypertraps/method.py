@@ -31,9 +31,7 @@ class HyperTraPS(HiddenMethod):
     """The L² model's posterior by MCMC, on the exact or the path-sampled likelihood."""
 
     bootstrap: Literal[0] = Field(0, description="always 0: it has a posterior")
-    likelihood: Literal["auto", "exact", "sampled"] = Field(
-        "auto", description="auto: exact where that is cheap"
-    )
+    likelihood: Literal["auto", "exact", "sampled"] = Field("auto", description="auto: exact where that is cheap")
     paths: int = Field(2000, ge=1, le=10**9, description="sampled paths for each record")
     kernel: Literal["auto", "gaussian"] = Field(
         "auto", description="auto: self-tuning Hamiltonian; gaussian: the paper's"
@@ -41,16 +39,12 @@ class HyperTraPS(HiddenMethod):
     sigma: float = Field(0.25, gt=0, description="the Gaussian step; the paper has 0.75 for synthetic data")
     ensembles: int = Field(4, ge=2, le=64, description="independent ensembles")
     agreement: float = Field(0.02, ge=0, description="converged needs the ensembles' orderings this close")
-    stop: Literal["agreement", "paper"] = Field(
-        "agreement", description="paper: stop at the paper's rule too"
-    )
+    stop: Literal["agreement", "paper"] = Field("agreement", description="paper: stop at the paper's rule too")
     max_seconds: float | None = Field(None, gt=0, description="by default 60, unless max_iterations is set")
     max_iterations: int | None = Field(None, ge=1, description="steps of each ensemble")
     max_edges: float = Field(2e7, gt=0, description="refuse an exact likelihood on more edges than this")
 
-    citation: ClassVar[str] = (
-        "Johnston & Williams 2016, Cell Syst 2:101; Greenbury et al. 2020, Cell Syst 10:39"
-    )
+    citation: ClassVar[str] = "Johnston & Williams 2016, Cell Syst 2:101; Greenbury et al. 2020, Cell Syst 10:39"
 
     def _needs_exact(self, records: Records) -> bool:
         return bool(self.noise or records.n_unknown or self.constraints)
@@ -61,18 +55,14 @@ class HyperTraPS(HiddenMethod):
         return super().skip(records)
 
     def for_warm_up(self) -> Any:
-        return (
-            super().for_warm_up().model_copy(update={"max_iterations": 20, "max_seconds": None, "paths": 20})
-        )
+        return super().for_warm_up().model_copy(update={"max_iterations": 20, "max_seconds": None, "paths": 20})
 
     def _model(self, records: Records) -> tuple[L2Model | None, Rules | None]:
         if self.likelihood == "sampled":
             return None, None
         optional = self.likelihood == "auto" and not self._needs_exact(records)
         try:
-            trellis, base = (
-                self.model_copy(update={"max_edges": _AUTO_EDGES}) if optional else self
-            ).compile(records)
+            trellis, base = (self.model_copy(update={"max_edges": _AUTO_EDGES}) if optional else self).compile(records)
         except TooLarge:
             if optional:
                 return None, None
@@ -86,9 +76,7 @@ class HyperTraPS(HiddenMethod):
         model, rules = self._model(records)
         gaussian = self.kernel == "gaussian"
         ensembles = [
-            Ensemble(
-                records, model, self.paths, self.sigma if gaussian else None, derive_seed(context.seed, k)
-            )
+            Ensemble(records, model, self.paths, self.sigma if gaussian else None, derive_seed(context.seed, k))
             for k in range(self.ensembles)
         ]
         deadline = begun + (self.max_seconds or (np.inf if self.max_iterations else _DEFAULT_SECONDS))
@@ -130,10 +118,7 @@ class HyperTraPS(HiddenMethod):
                         reason = "ensembles agree"
         draws = monitor.kept_draws()
         draws = draws[
-            _thin(
-                len(draws),
-                int(np.clip(_KEPT_BYTES / draws[0].nbytes, 8, 4000 if n <= EXACT_ORDERINGS else 200)),
-            )
+            _thin(len(draws), int(np.clip(_KEPT_BYTES / draws[0].nbytes, 8, 4000 if n <= EXACT_ORDERINGS else 200)))
         ]
         bases = np.mean([model.bases(x) for x in draws], axis=0) if model and model.trellis.hidden else None
         details |= {
@@ -152,11 +137,7 @@ class HyperTraPS(HiddenMethod):
             reason,
             steps,
             trace=dict(
-                zip(
-                    ("iteration", "seconds", "log_likelihood", "disagreement"),
-                    np.transpose(marks),
-                    strict=True,
-                )
+                zip(("iteration", "seconds", "log_likelihood", "disagreement"), np.transpose(marks), strict=True)
             ),
             details=details,
             bases=bases,
@@ -165,9 +146,7 @@ class HyperTraPS(HiddenMethod):
         )
 
     def _agree(self, diagnosis: Diagnosis) -> bool:
-        return (
-            diagnosis.r_hat <= _R_HAT and diagnosis.ess >= _ESS and diagnosis.disagreement <= self.agreement
-        )
+        return diagnosis.r_hat <= _R_HAT and diagnosis.ess >= _ESS and diagnosis.disagreement <= self.agreement
 
 
 def _thin(n: int, most: int) -> Array:

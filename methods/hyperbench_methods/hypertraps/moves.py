@@ -40,9 +40,7 @@ class Hamiltonian(emcee.moves.Move):  # type: ignore[misc]
     def propose(self, model: Any, state: Any) -> tuple[Any, Array]:
         random = model.random
         step = self.step * random.uniform(0.5, 1.2)
-        n = min(
-            1 + int(random.uniform(0.3, 1.0) * self.duration / step), self.most_steps, 10 + 4 * self.moves
-        )
+        n = min(1 + int(random.uniform(0.3, 1.0) * self.duration / step), self.most_steps, 10 + 4 * self.moves)
         x, v = state.coords.copy(), random.standard_normal(state.coords.shape)
         state.log_prob = self.density(state)
         before = state.log_prob - (v * v).sum(axis=1) / 2
@@ -52,9 +50,7 @@ class Hamiltonian(emcee.moves.Move):  # type: ignore[misc]
         accepted = random.random(len(x)) < chance
         self.moves, self.evaluations = self.moves + 1, self.evaluations + (n + 1) * len(x)
         if self.moves <= TUNING_STEPS:
-            self.step = min(
-                self.step * np.exp((chance.mean() - _TARGET_ACCEPTANCE) * 2 / self.moves**0.5), 2.0
-            )
+            self.step = min(self.step * np.exp((chance.mean() - _TARGET_ACCEPTANCE) * 2 / self.moves**0.5), 2.0)
         return self.update(state, emcee.State(x, log_prob=density), accepted), accepted
 
 

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+EXPERIMENTS := $(basename $(notdir $(wildcard experiments/*.yaml)))
+
+.PHONY: install bench test lint microbench targets reports
+.NOTPARALLEL:
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+bench: $(READY)
+	$(BIN)/hyperbench run experiments/quick.yaml --out results/quick
+
+test: $(READY)
+	$(BIN)/pytest --quiet --numprocesses 2
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+microbench: $(READY)
+	$(BIN)/pytest --quiet tests/benchmarks/test_kernels.py --dist=no --benchmark-columns=median,iqr,rounds
+
+targets: $(READY)
+	$(BIN)/pytest --quiet -rs tests/benchmarks/test_targets.py
+
+reports: $(addprefix report-,$(EXPERIMENTS))
+
+report-%: $(READY)
+	$(BIN)/hyperbench run $* --out reports/$*

@@ -1,0 +1,65 @@
+"""make microbench"""
+
+import numpy as np
+import pytest
+
+import hyperbench
+from hyperbench import Rates
+from hyperbench.cube.em import EM, Problem, _Solver
+from hyperbench.cube.trellis import compile_records
+from hyperbench.data.resampling import resamples
+from hyperbench_methods.hypertraps.ensemble import Sampled
+from hyperbench_methods.l2 import L2Model
+
+
+def baum_welch(records):
+    return EM(compile_records(records, bare=True), Rates.uniform(records.n_traits), 1e-3, 10**9)
+
+
+def iterate(benchmark, records):
+    em = baum_welch(records)
+    solver = _Solver(em, 1)
+    solver.load(0, Problem(em.trellis.weights()))
+    assert benchmark(solver.advance, np.zeros(1)) == 1
+
+
+@pytest.mark.benchmark(group="an EM iteration, by L")
+@pytest.mark.parametrize("n_traits", [8, 12, 16, 20])
+def test_iteration_by_traits(benchmark, n_traits):
+    iterate(benchmark, hyperbench.simulate("double", n_traits=n_traits).records)
+
+
+@pytest.mark.benchmark(group="an EM iteration at L = 10, by records")
+@pytest.mark.parametrize("kind", ["snapshots", "pairs"])
+@pytest.mark.parametrize("n_records", [100, 10_000, 1_000_000])
+def test_iteration_by_records(benchmark, n_records, kind):
+    iterate(benchmark, hyperbench.simulate("random-pairwise", n_traits=10, n_records=n_records, kind=kind).records)
+
+
+@pytest.mark.benchmark(group="100 bootstrap resamples at L = 10")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_bootstrap(benchmark, threads):
+    records, found = hyperbench.simulate("double", n_traits=10, copies=2).records, {}
+    em = baum_welch(records)
+    problems = [Problem(em.trellis.weights(chosen)) for chosen in resamples(records, 100, 0)]
+    benchmark(em.solve_many, problems, found.__setitem__, threads)
+    assert len(found) == 100
+
+
+@pytest.mark.benchmark(group="one L² likelihood on tcga-lung")
+@pytest.mark.parametrize("how", ["exact", "exact with gradient", "sampled"])
+def test_likelihoods(benchmark, how):
+    records, rng = hyperbench.read("tcga-lung"), np.random.default_rng(0)
+    model, x = L2Model(compile_records(records)), rng.normal(size=81)
+    if how == "sampled":
+        assert benchmark(Sampled(records, 2000, rng), x[None])[0] < 0
+    else:
+        benchmark(model.evaluate, x, model.trellis.weights(), work := model.workspace(), how != "exact")
+        assert work[-1][0] < 0
+
+
+@pytest.mark.benchmark(group="the ordering matrix")
+@pytest.mark.parametrize("n_traits", [8, 12, 16])
+def test_ordering(benchmark, n_traits):
+    dynamics = hyperbench.fit(hyperbench.simulate("double", n_traits=n_traits).records, "hyperhmm").dynamics
+    assert benchmark(dynamics.ordering).values.sum() == pytest.approx(n_traits)

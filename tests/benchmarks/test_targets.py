@@ -1,0 +1,277 @@
+"""make targets: the ratios of docs/performance.md, with both sides measured in one run.
+
+Assertions check that both sides did the same work. None is about time.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import timeit
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hyperbench
+from hyperbench import Records, tables
+from hyperbench.cube.trellis import compile_records
+from hyperbench.data.bits import write_bits
+from hyperbench.data.records import numbered_traits
+from hyperbench.experiment.backends import Local
+from hyperbench.experiment.document import from_mapping
+from hyperbench.experiment.execute import execute, finished
+from hyperbench.experiment.plan import make_plan
+from hyperbench.experiment.store import Store
+from hyperbench.plugins.outside import run_program
+from hyperbench.report.wording import seconds
+from hyperbench_methods.hypertraps.ensemble import Sampled
+from hyperbench_methods.l2 import L2Model
+
+
+def peer(variable):
+    return os.environ.get(variable) or pytest.skip(f"set {variable} to the peer's program")
+
+
+def double(n_traits, **settings):
+    return hyperbench.simulate("double", n_traits=n_traits, **(settings or {"copies": 2})).records
+
+
+def median(key, repeats, *arguments, **settings):
+    return float(np.median([hyperbench.fit(*arguments, **settings).summary[key] for _ in range(repeats)]))
+
+
+def per_call(function, number):
+    return float(np.median(timeit.repeat(function, number=number, repeat=7))) / number
+
+
+def clocked(function, *arguments):
+    begun = time.perf_counter()
+    return function(*arguments), time.perf_counter() - begun
+
+
+def in_new_process(code):
+    return json.loads(
+        subprocess.check_output([sys.executable, "-c", f"import hyperbench, json\nprint(json.dumps({code}))"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "bootstrap", "target"),
+    [("ovarian", 100, "250×"), ("tuberculosis", 0, "1,500×"), ("double, L = 14", 0, "1,500×")],
+)
+def test_against_hyperhmm_cpp(name, bootstrap, target, public, record, tmp_path):
+    records = double(14) if name.startswith("double") else public(name)
+    (tmp_path / "data.txt").write_text(write_bits(records))
+    flags = ["--fullsample"] * bool(bootstrap) + ["--longitudinal"] * (records.kind == "pairs")
+    command = [
+        peer("HYPERBENCH_HYPERHMM_CPP"),
+        "--obs",
+        "data.txt",
+        "--label",
+        "out",
+        "--nboot",
+        str(bootstrap),
+        *flags,
+    ]
+    theirs = run_program(command, tmp_path, 3600)
+    ours = median("fit_seconds", 9, records, "hyperhmm", bootstrap=bootstrap)
+    fit = [
+        sys.executable,
+        "-m",
+        "hyperbench",
+        "fit",
+        "data.txt",
+        "--method",
+        "hyperhmm",
+        "--set",
+        f"bootstrap={bootstrap}",
+        "--out",
+        "out",
+    ]
+    process = [run_program(fit, tmp_path, 3600) for _ in range(2)][1]
+    if records.kind == "snapshots":  # on pairs the peer fits another likelihood
+        peer_values = np.sort(np.loadtxt(tmp_path / "transitions_out.txt", skiprows=1)[:, 2])
+        assert np.sort(tables.transitions(hyperbench.fit(records, "hyperhmm")).probability) == pytest.approx(
+            peer_values, abs=1e-6
+        )
+    detail = f"{seconds(ours)} against {seconds(theirs)}; whole process with its report {seconds(process)}, {theirs / process:.1f}×"
+    record(f"{name}, {bootstrap or 'no'} bootstraps", target, f"{theirs / ours:,.0f}×", detail)
+
+
+def test_against_hypertraps_c(public, record, tmp_path):
+    records, rng = public("ovarian"), np.random.default_rng(0)
+    (tmp_path / "data.txt").write_text(
+        "".join(f"{' '.join('0' * 7)}\n{' '.join(word)}\n" for word in records.bits(records.states))
+    )
+    # Length index 0 is 100 steps after one first likelihood; kernel index 5 is σ = 0.25.
+    step = run_program([peer("HYPERBENCH_HYPERTRAPS_C"), "data.txt", "1", "0", "5", "0"], tmp_path, 3600) / 101
+    model, x = L2Model(compile_records(records)), rng.normal(0, 0.5, 49)
+    work, weights, sampled = model.workspace(), model.trellis.weights(), Sampled(records, 2000, rng)
+    for name, target, call, number in (
+        ("path-sampled", "20×", lambda: sampled(x[None]), 50),
+        ("exact", "10,000×", lambda: model.evaluate(x, weights, work, False), 5000),
+    ):
+        ours = per_call(call, number)
+        record(
+            f"one {name} likelihood, ovarian",
+            target,
+            f"{step / ours:,.0f}×",
+            f"{ours * 1e6:,.1f} µs against {seconds(step)}",
+        )
+    assert sampled(x[None])[0] == pytest.approx(work[-1][0], abs=1)
+
+
+def test_two_threads(record):
+    records = double(12)
+    pairs = [[hyperbench.fit(records, "hyperhmm", bootstrap=100, jobs=jobs) for jobs in (1, 2)] for _ in range(15)]
+    one, two = np.median([[fit.summary["fit_seconds"] for fit in pair] for pair in pairs], axis=0)
+    assert (pairs[0][0].matrices["sd"] == pairs[0][1].matrices["sd"]).all()
+    record(
+        "100 bootstraps on double, L = 12: two threads against one",
+        "1.7×",
+        f"{one / two:.2f}×",
+        f"{seconds(two)} against {seconds(one)}",
+    )
+
+
+def test_an_iteration_against_a_copy(record):
+    source, target = np.ones((2, 20 * 2**19))
+    copy, ours = (
+        per_call(lambda: np.copyto(target, source), 5),
+        median("seconds_per_iteration", 3, double(20), "hyperhmm"),
+    )
+    assert source.nbytes == 8 * 20 * 2**19
+    record(
+        "an EM iteration on double, L = 20, against `numpy.copyto`",
+        "at most 5×",
+        f"{ours / copy:.1f}×",
+        f"{seconds(ours)} against {seconds(copy)}",
+    )
+
+
+def test_memory_at_24_traits(record):
+    summary = in_new_process(
+        "hyperbench.fit(hyperbench.simulate('double', n_traits=24, copies=2).records, 'hyperhmm').summary"
+    )
+    assert summary["converged"]
+    detail = f"{summary['iterations']} iterations in {seconds(summary['fit_seconds'])}"
+    record("peak memory on double, L = 24", "at most 2.5 GB", f"{summary['peak_memory_mb'] / 1000:.2f} GB", detail)
+
+
+def test_a_million_snapshots(record):
+    times = []
+    for n in (1000, 10**6):
+        states = np.random.default_rng(0).random((n, 12)) < 0.5
+        states[:12] = ~np.eye(12, dtype=bool)
+        records = Records(numbered_traits(12), states)
+        assert hyperbench.fit(records, "hyperhmm", max_iterations=1).summary["n_states"] == 2**12 - 1
+        times.append(median("seconds_per_iteration", 5, records, "hyperhmm", tolerance=0, max_iterations=200))
+    detail = f"{times[1] * 1e6:.0f} µs against {times[0] * 1e6:.0f} µs"
+    record(
+        "an iteration at L = 12: a million snapshots against a thousand",
+        "at most 2×",
+        f"{times[1] / times[0]:.2f}×",
+        detail,
+    )
+
+
+def test_the_chain_at_500_traits(record):
+    summary = in_new_process(
+        "hyperbench.fit(hyperbench.simulate('double', n_traits=500, n_records=2000, jitter=5).records, 'hyperhmm-chain').summary"
+    )
+    cube, chain = median("fit_seconds", 1, double(20), "hyperhmm"), summary["fit_seconds"]
+    assert summary["optimality_gap"] <= 0.001
+    detail = f"{seconds(chain)} against {seconds(cube)}; {summary['iterations']:,} iterations"
+    record(
+        "`hyperhmm-chain` at L = 500 against `hyperhmm` at L = 20",
+        "under 1×, under 1 GB",
+        f"{chain / cube:.2f}×, {summary['peak_memory_mb']:.0f} MB",
+        detail,
+    )
+
+
+def test_against_the_mhn_package(public, record, tmp_path):
+    records = public("breast")
+    np.save(tmp_path / "data.npy", records.states.astype(np.int32))
+    code = """
+import json, time, numpy as np
+from mhn.optimizers import cMHNOptimizer
+times = []
+for _ in range(5):
+    optimizer = cMHNOptimizer()
+    optimizer.load_data_matrix(np.load("data.npy"))
+    begun = time.perf_counter()
+    model = optimizer.train(lam=0.01, round_result=False)
+    times.append(time.perf_counter() - begun)
+print(json.dumps([np.median(times), model.log_theta.tolist()]))"""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    output = subprocess.check_output([peer("HYPERBENCH_MHN_PYTHON"), "-c", code], cwd=tmp_path, env=environment)
+    theirs, theta = json.loads(output.splitlines()[-1])
+    from hyperbench_methods.mhn import _log_probability
+
+    theta = np.array(theta).T
+    objective = (
+        0.01 * np.abs(theta - np.diag(theta.diagonal())).sum()
+        - _log_probability(theta, records.traits, records.states).mean()
+    )
+    ours, our_objective = (median(key, 5, records, "mhn", penalty=0.01) for key in ("fit_seconds", "objective"))
+    assert our_objective <= objective + 1e-6
+    detail = f"{seconds(ours)} against {seconds(theirs)}; objective {our_objective:.5f} against {objective:.5f}"
+    record("`mhn` against the `mhn` package, breast, λ = 0.01", "3×", f"{theirs / ours:.1f}×", detail)
+
+
+def test_reading_is_linear(record, tmp_path):
+    measured = []
+    for n in (100_000, 1_000_000):
+        frame = pd.DataFrame(np.random.default_rng(0).integers(2, size=(n, 20)), [f"s{i}" for i in range(n)])
+        frame.add_prefix("t").to_csv(tmp_path / "d.csv")
+        records, elapsed = clocked(hyperbench.read, tmp_path / "d.csv")
+        tracemalloc.start()
+        hyperbench.read(tmp_path / "d.csv")
+        measured.append((elapsed, tracemalloc.get_traced_memory()[1] / 1e6))
+        tracemalloc.stop()
+        assert (records.states == frame.to_numpy()).all()
+    (small_time, small_memory), (big_time, big_memory) = measured
+    ratios = f"{big_time / small_time:.1f}× the time, {big_memory / small_memory:.1f}× the memory"
+    record(
+        "reading 1,000,000 rows of 20 traits against 100,000",
+        "about 10×",
+        ratios,
+        f"{seconds(big_time)}, {big_memory:.0f} MB",
+    )
+
+
+def test_the_runners_overhead(record, tmp_path):
+    interpreter = per_call(lambda: subprocess.run([sys.executable, "-c", "import numba"], check=True), 1)
+    stages = {}
+    for n in (1000, 10_000):
+        spec = {
+            "name": "tiny",
+            "seeds": list(range(n)),
+            "datasets": [{"name": "double", "n_records": 5}],
+            "methods": ["uniform"],
+        }
+        plan, planning = clocked(make_plan, from_mapping(spec, "tiny", tmp_path))
+        folder, store = hyperbench.api.experiment_folder(tmp_path / str(n), "tiny"), Store(tmp_path / str(n))
+        with folder.locked():
+            store.begin(plan.manifest())
+            running = clocked(execute, plan, store, Local(1), {}, lambda _: None)[1]
+        standing, resuming = clocked(finished, plan, store)
+        hyperbench.rebuild(folder.path) if n == 1000 else None  # imports are not the report's growth
+        report, reporting = clocked(hyperbench.rebuild, folder.path)
+        assert len(standing) == n and (report.runs.status == "ok").all()
+        stages[n] = np.array([planning, resuming, reporting])
+        if n == 1000:
+            added = (planning + running - report.runs.fit_seconds.sum()) / n
+            detail = f"{added / interpreter:.3f}× a fresh interpreter with numba ({seconds(interpreter)})"
+            record("what the runner adds to each of 1,000 tiny runs", "under 50 ms", seconds(added), detail)
+    ratios = ", ".join(f"{ratio:.1f}×" for ratio in stages[10_000] / stages[1000])
+    record(
+        "planning, resuming and reporting: 10,000 runs against 1,000",
+        "about 10×",
+        ratios,
+        ", ".join(map(seconds, stages[10_000])),
+    )

@@ -1,0 +1,119 @@
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import hyperbench
+from support import INPUTS
+
+FIT = ("fit", INPUTS / "clean.csv", "--method", "hyperhmm", "--out")
+
+
+def test_help_imports_no_heavy_library():
+    log = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "hyperbench", "--help"], capture_output=True, text=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in log.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"numba", "pandas", "seaborn", "numpy"}
+
+
+def test_a_second_fit_compiles_nothing(tmp_path, cli):
+    arguments = [*map(str, FIT), str(tmp_path), "--set", "bootstrap=3"]
+    assert cli(*arguments).status == 0
+    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
+    log = subprocess.check_output([sys.executable, "-m", "hyperbench", *arguments], env=environment, text=True)
+    assert "data loaded" in log and "data saved" not in log
+
+
+def test_fit_predict_and_report(tmp_path, cli):
+    (tmp_path / "d.csv").write_text((INPUTS / "clean.csv").read_text().replace("A", "-8p"))
+    out = tmp_path / "out"
+    outcome = cli("fit", tmp_path / "d.csv", "--out", out)
+    assert (
+        outcome.status == 0 and outcome.err.startswith("Read 8 snapshots of 3 traits") and "report.html" in outcome.out
+    )
+    summary = json.loads((out / "summary.json").read_text())
+    assert {
+        "format_version",
+        "traits",
+        "n_records",
+        "log_likelihood",
+        "iterations",
+        "converged",
+        "stop_reason",
+        "fit_seconds",
+    } <= summary.keys()
+    assert (summary["method"], summary["uncertainty"]) == ("hyperhmm-smooth", "bootstrap")
+    assert (out / "ordering.csv").read_text().startswith("trait_index,trait,step,probability,sd")
+    assert (out / "transitions.csv").read_text().startswith("from,to,trait,probability,flux\n000,100,'-8p,")
+    assert len(pd.read_csv(out / "transitions.csv")) == 12 and str(tmp_path) not in (out / "report.html").read_text()
+    by_name, by_bits = (json.loads(cli("predict", out, state, "--json").out) for state in ("-8p", "100"))
+    assert (
+        by_name == by_bits
+        and sum(by_name["next"].values()) == pytest.approx(1)
+        and sorted(by_name["path"]) == ["B", "C"]
+    )
+    assert "Likeliest paths" in cli("predict", out, "-8p,B").out
+    assert [cli("predict", out, state).status for state in ("10", "Z")] == [2, 2]
+    before = {path: path.read_bytes() for path in out.glob("*.*") if path.suffix in (".csv", ".html", ".json")}
+    (out / "report.html").unlink()
+    assert cli("report", out).status == 0 and before == {path: path.read_bytes() for path in before}
+
+
+def test_other_files_are_never_overwritten(tmp_path, cli):
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/report.html").write_text("mine")
+    for out in ("theirs", "theirs/report.html"):
+        assert [cli(*command, tmp_path / out).status for command in (FIT, ("run", "quick", "--out"))] == [2, 2]
+    assert cli("simulate", "single", "--out", tmp_path / "theirs/report.html").status == 2
+    assert [path.read_text() for path in (tmp_path / "theirs").iterdir()] == ["mine"]
+
+    out = tmp_path / "ours"
+    assert cli("fit", INPUTS / "clean.csv", "--method", "oncotree", "--out", out).status == 0
+    (out / "unknown_values.csv").write_text("mine")
+    assert cli("run", "quick", "--out", out).status == 2
+    assert cli("fit", INPUTS / "missing.csv", "--method", "uniform", "--out", out).status == 2
+    ledger = json.loads((out / ".hyperbench/files.json").read_text())
+    (out / ".hyperbench/files.json").write_text(
+        json.dumps({**ledger, "files": [*ledger["files"], "../theirs/report.html"]})
+    )
+    assert cli(*FIT, out).status == 0
+    assert (out / "unknown_values.csv").read_text() == (tmp_path / "theirs/report.html").read_text() == "mine"
+    assert not (out / "figures/graph.svg").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["ovarain"], "'ovarian'"),
+        (["logic", "--method", "hyperhm"], "'hyperhmm'"),
+        (["logic", "--set", "bootstrp=3"], "'bootstrap'"),
+        (["logic", "--set", "bootstrap=-1"], "greater than or equal to 0"),
+        (["logic", "--set", "bootstrap"], "KEY=VALUE"),
+        (["logic", "--losses"], "reading a file"),
+        ([INPUTS / "pairs.txt", "--method", "mhn"], "takes snapshots"),
+    ],
+)
+def test_refused_arguments(arguments, words, cli, tmp_path):
+    outcome = cli("fit", *arguments, "--out", tmp_path / "out")
+    assert outcome.status == 2 and words in outcome.err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv", ".tsv"])
+@pytest.mark.parametrize("kind", ["snapshots", "pairs", "series"])
+def test_simulated_files_read_back(kind, suffix, cli, tmp_path):
+    path = tmp_path / f"d{suffix}"
+    assert (
+        cli("simulate", "logic", "--set", "n_records=40", "--set", f"kind={kind}", "--seed", 3, "--out", path).status
+        == 0
+    )
+    records = hyperbench.read(path, **({"id": "id", "time": "time"} if kind == "series" else {}))
+    assert records.digest == hyperbench.simulate("logic", n_records=40, kind=kind, seed=3).records.digest
+
+
+def test_a_dry_run_writes_nothing(cli, tmp_path):
+    outcome = cli("run", "quick", "--dry-run", "--out", tmp_path / "out")
+    assert outcome.status == 0 and "60 runs, 60 to do" in outcome.out and not (tmp_path / "out").exists()

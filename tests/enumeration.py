@@ -1,0 +1,91 @@
+"""The model by brute force: a loop over every order of the traits. It shares no code with the kernels."""
+
+import itertools
+import math
+from collections import defaultdict
+
+import numpy as np
+from hypothesis import strategies as st
+
+from hyperbench import Records, Table
+from hyperbench.cube.observation import Noise
+from hyperbench.data.records import numbered_traits
+
+
+def row_of(dynamics):
+    """state (a frozenset) -> next-trait probabilities"""
+    n = dynamics.n_traits
+    states = np.array(list(itertools.product([False, True], repeat=n)))
+    rows = dynamics.next_probabilities(states)
+    return {frozenset(np.flatnonzero(s).tolist()): row for s, row in zip(states, rows, strict=True)}
+
+
+def whole_paths(rows, n, start=frozenset()):
+    """(traits in order, the states passed, probability)"""
+    for order in itertools.permutations(set(range(n)) - start):
+        states = [start | frozenset(order[:k]) for k in range(len(order) + 1)]
+        yield order, states, math.prod(rows[s][j] for s, j in zip(states, order, strict=False))
+
+
+def emission(state, values, noise):
+    wrong = [noise.false_negative if j in state else noise.false_positive for j in range(len(values))]
+    return math.prod(1 if v < 0 else wrong[j] if v != (j in state) else 1 - wrong[j] for j, v in enumerate(values))
+
+
+def explanations(rows, records, record, noise, step_weights=None):
+    """(order, states, the step of each visit, joint probability) for every way to have made one record."""
+    visits = records.states[records.owners == record]
+    start = frozenset() if records.ancestors is None else frozenset(np.flatnonzero(records.ancestors[record]).tolist())
+    for order, states, probability in whole_paths(rows, records.n_traits, start):
+        for steps in itertools.combinations_with_replacement(range(len(states)), len(visits)):
+            joint = probability * math.prod(emission(states[k], v, noise) for k, v in zip(steps, visits, strict=True))
+            joint *= 1 if step_weights is None else step_weights[steps[0]]
+            if joint > 0:
+                yield order, states, steps, joint
+
+
+def expected_counts(rows, records, noise, step_weights, tails):
+    """Each record's likelihood, and the expected uses of each (state, trait)."""
+    likelihoods, counts = [], defaultdict(float)
+    for record in range(records.n_records):
+        ways = list(explanations(rows, records, record, noise, step_weights))
+        likelihoods.append(total := sum(way[-1] for way in ways))
+        for order, states, steps, joint in ways:
+            for k in range(len(order) if tails else steps[-1]):
+                counts[states[k], order[k]] += joint / total
+    return np.array(likelihoods), counts
+
+
+def step_weights_of(records, noise):
+    hidden = records.kind == "snapshots" and (noise or records.n_unknown)
+    return np.full(records.n_traits + 1, 1 / (records.n_traits + 1)) if hidden else None
+
+
+def random_table(n, rng):
+    return Table.from_rows(rng.uniform(0.05, 1, (2**n, n)))
+
+
+def sample_records(paths, kind, rng):
+    """Records made from whole paths, an (n, L) array."""
+    n, n_traits = paths.shape
+    visits = {"snapshots": 1, "pairs": 2, "series": 3}[kind]
+    steps = np.sort(rng.integers(0, n_traits + 1, (n, visits)), axis=1)
+    states = (np.argsort(paths, axis=1)[:, None] < steps[:, :, None]).astype(np.int8)
+    if kind == "pairs":
+        return Records(numbered_traits(n_traits), states[:, 1], states[:, 0])
+    owners = np.arange(n * visits) // visits if kind == "series" else None
+    return Records(numbered_traits(n_traits), states.reshape(-1, n_traits), individuals=owners)
+
+
+@st.composite
+def cases(draw, hidden=True, kinds=("snapshots", "pairs", "series")):
+    """Small records that are possible if trait 2 needs trait 1, their noise, and a generator."""
+    n, kind = draw(st.integers(2, 4)), draw(st.sampled_from(kinds))
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    paths = [p for p in itertools.permutations(range(n)) if p.index(0) < p.index(1)]
+    records = sample_records(rng.choice(paths, draw(st.integers(1, 6))), kind, rng)
+    noise = Noise(*(draw(st.sampled_from([0, rate])) * hidden for rate in (0.1, 0.2)))
+    states = records.states
+    states ^= rng.random(states.shape) < np.where(states, noise.false_negative, noise.false_positive)
+    states[rng.random(states.shape) < draw(st.sampled_from([0, 0.3])) * hidden] = -1
+    return records, noise, rng

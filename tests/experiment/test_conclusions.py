@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import hyperbench
+from hyperbench.experiment.results import Results
+from hyperbench.experiment.store import Store
+from hyperbench.report.sweeps import Sweep, growth
+
+
+def test_claims_get_computed_verdicts(tmp_path):
+    def claim(value, **more):
+        return {"text": "x", "value": {"method": "hyperhmm", **value}, **more}
+
+    first = {"next": "1", "given": "start"}
+    unfinished = {"method": "hypertraps", "column": "iterations", "lower_bound_unless": "converged"}
+    spec = {
+        "datasets": ["double"],
+        "methods": ["hyperhmm", {"name": "hypertraps", "max_iterations": 5}, "hyperhmm-cpp"],
+        "show": [],
+        "claims": [
+            claim(first, at_least=0.49, at_most=0.51),
+            claim(first, at_least=0.9),
+            claim({"metric": "edge_distance"}, at_most=0.05),
+            claim({"metric": "edge_distance", "versus": "hypertraps"}, at_most=0.001),
+            claim(unfinished, divided_by={"method": "hyperhmm", "column": "n_traits"}, at_least=1),
+            claim(unfinished, at_least=100),
+            claim(unfinished, at_most=2),
+            claim({"method": "hyperhmm-cpp", "column": "fit_seconds"}, at_least=0),
+            claim({"column": "iteration"}, at_least=0),
+        ],
+    }
+    claims = hyperbench.run(spec, tmp_path).claims
+    assert claims.verdict.tolist() == [
+        "holds",
+        "fails",
+        "holds",
+        "fails",
+        "holds",
+        "undecided",
+        "fails",
+        "not tested",
+        "not tested",
+    ]
+    assert claims.ours[4] == "at least 1" and "'iterations'" in claims.ours[8]
+
+
+def test_compare_ranks_advises_and_counts_zeros(tmp_path, cli):
+    assert (
+        cli(
+            "simulate", "random-pairwise", "--set", "n_traits=6", "--set", "n_records=150", "--out", tmp_path / "d.csv"
+        ).status
+        == 0
+    )
+    names = ("uniform", "pairwise", "hyperhmm-chain")
+    outcome = cli(
+        "compare", tmp_path / "d.csv", "--out", tmp_path / "out", *(x for name in names for x in ("--method", name))
+    )
+    scores = pd.read_csv(tmp_path / "out/scores.csv")
+    assert outcome.status == 0 and scores.method.tolist() == ["pairwise", "uniform", "hyperhmm-chain"]
+    assert scores.held_out_log_likelihood[2] == -np.inf and scores.zero_probability_share[2] > 0
+    assert all(words in outcome.out for words in ("Use pairwise", "exactly zero", "All methods agree on"))
+    results = Results(Store(tmp_path / "out"))
+    uniform, pairwise, _ = (results.array(key, "held_out") for key in results.runs.key)
+    assert scores.paired_standard_error[1] == pytest.approx((pairwise - uniform).std(ddof=1) / 150**0.5)
+
+
+def test_compare_admits_when_the_data_cannot_tell(tmp_path):
+    states = np.random.default_rng(0).random((30, 4)) < 0.5
+    report = hyperbench.compare(states, tmp_path, ["uniform", "independent"])
+    assert "cannot tell" in report.findings[0] and report.consensus.empty
+
+
+def test_growth_rates_are_recovered_and_ignore_lower_bounds():
+    x = np.arange(4.0, 12)
+    runs = pd.DataFrame({"x": x, "line": "m", "bound": x == 11, "fit_seconds": np.minimum(2**x, 1100)})
+    assert growth(Sweep("", "traits (L)", runs), "fit_seconds") == {"m": "×2.00 a trait (8 to 10)"}
+    assert growth(Sweep("", "records", runs.assign(fit_seconds=x**1.5)), "fit_seconds") == {"m": "N^1.50 (8 to 10)"}
+
+
+def test_times_from_different_conditions_are_never_pooled(tmp_path):
+    spec = {"datasets": ["single"], "methods": ["uniform"], "show": []}
+    hyperbench.run(spec, tmp_path)
+    report = hyperbench.run({**spec, "seeds": [0, 1]}, tmp_path, jobs=2)
+    assert report.runs.timing.nunique() == (tmp_path / "report.md").read_text().count("Timed on:") == 2

@@ -1,0 +1,117 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import hyperbench
+from hyperbench import Rates, Records, Refusal, Subject
+from hyperbench.cube.trellis import compile_records
+from hyperbench.metrics.flux import SpuriousFlux
+from hyperbench_methods.hypertraps.ensemble import Sampled
+from hyperbench_methods.hypertraps.histories import Histories
+from hyperbench_methods.hypertraps.monitor import Monitor, PaperRule
+from support import REFERENCE, ordering, snapshots
+
+GAUSSIAN = {"kernel": "gaussian", "sigma": 0.75}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_iterations": 2000},
+        {"likelihood": "sampled", "max_iterations": 2500},
+        {**GAUSSIAN, "max_iterations": 12_000},
+    ],
+)
+def test_it_matches_long_metropolis_chains(settings):
+    reference = pd.read_csv(REFERENCE / "hypertraps-double-5.csv").probability.to_numpy().reshape(5, 5)
+    fit = hyperbench.fit(hyperbench.simulate("double", copies=4).records, "hypertraps", **settings)
+    assert np.abs(ordering(fit) - reference).max() < 0.02
+    assert fit.summary["converged"] or settings.get("kernel")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"likelihood": "sampled"}, {"likelihood": "sampled", "kernel": "gaussian", "sigma": 4, "paths": 2}]
+)
+def test_it_matches_a_posterior_by_quadrature(settings):
+    """With two traits, P(1 first) = expit(d) for d = θ11 - θ22, whose prior is a triangle."""
+    d = np.linspace(-20, 20, 20_001)
+    p = expit(d)
+    weights = (20 - np.abs(d)) * p**3 * (1 - p)
+    mean = np.average(p, weights=weights)
+    budget = 12_000 if settings.get("kernel") else 1500
+    fit = hyperbench.fit(
+        snapshots("10", "10", "10", "01"), "hypertraps", max_iterations=budget, agreement=0, **settings
+    )
+    assert ordering(fit)[0, 0] == pytest.approx(mean, abs=0.025)
+    assert fit.matrices["sd"][0, 0] == pytest.approx(np.average((p - mean) ** 2, weights=weights) ** 0.5, abs=0.02)
+    free = fit.dynamics.thetas[:, 0, 1]  # no record bears on it, so it keeps its uniform prior
+    assert np.abs(free).max() < 10 and free.std() == pytest.approx(20 / 12**0.5, rel=0.08)
+
+
+def test_the_sampled_likelihood_is_unbiased_even_for_repeated_records():
+    records, rng = snapshots("1110", "1110", "1110", "0110"), np.random.default_rng(0)
+    theta, trellis = rng.normal(size=(4, 4)), compile_records(records)
+    exact = trellis.record_log_likelihoods(trellis.parameters_of(Rates(theta))).sum()
+    ratios = np.exp(Sampled(records, 2, rng)(np.tile(theta.ravel(), (20_000, 1))) - exact)
+    assert ratios.std() > 0.1
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / len(ratios) ** 0.5
+
+
+def test_the_gradient_given_paths_matches_finite_differences():
+    records, rng = hyperbench.simulate("random-pairwise", n_records=20, kind="pairs").records, np.random.default_rng(0)
+    histories, x = Histories(records.starts(), records.states == 1, 4, rng), rng.normal(size=25)
+    histories.redraw(x)
+    numeric = [(histories.log_density(x + h) - histories.log_density(x - h)) / 2e-6 for h in 1e-6 * np.eye(25)]
+    histories.log_density(x)
+    assert histories.gradient == pytest.approx(numeric, abs=1e-6)
+
+
+def test_on_logic_only_the_pairwise_model_takes_false_edges():
+    records, truth = hyperbench.simulate("logic", copies=2)
+    fits = [hyperbench.fit(records, "hyperhmm"), hyperbench.fit(records, "hypertraps", max_iterations=400)]
+    hmm, traps = (SpuriousFlux().score(Subject.of(fit.dynamics), Subject.of(truth)).value for fit in fits)
+    assert hmm < 0.01
+    assert traps > 0.05
+
+
+def test_a_seed_reproduces_a_bounded_run_which_is_not_converged():
+    a, b, c = (
+        hyperbench.fit("double", "hypertraps", max_iterations=30, seed=s, jobs=j) for s, j in ((1, 1), (1, 2), (2, 1))
+    )
+    assert (ordering(a) == ordering(b)).all() and (ordering(a) != ordering(c)).any()
+    assert (a.summary["converged"], a.summary["stop_reason"], a.summary["iterations"]) == (False, "max_iterations", 30)
+
+
+def test_a_stuck_chain_meets_the_papers_rule_but_is_not_converged():
+    summary = hyperbench.fit("double", "hypertraps", kernel="gaussian", sigma=1e-9, max_iterations=1000).summary
+    assert summary["paper_rule_iteration"] == 200
+    assert not summary["converged"] and summary["disagreement"] > 0.05
+
+
+def test_the_monitor_measures_known_chains():
+    rng, mixed, apart = np.random.default_rng(0), Monitor(1), Monitor(1)
+    for _ in range(1000):
+        draws = rng.normal(0.5, 0.1, (4, 8, 2, 2))
+        mixed.add(draws.reshape(4, 8, 4), draws)
+        apart.add(draws.reshape(4, 8, 4), draws + 0.03 * np.arange(4)[:, None, None, None])
+    assert mixed.diagnose().r_hat < 1.02 and mixed.diagnose().ess == pytest.approx(4 * 8 * 500, rel=0.35)
+    assert apart.diagnose().r_hat > 1.5 and apart.diagnose().disagreement == pytest.approx(0.09, abs=0.01)
+    rule = PaperRule(1)
+    assert [rule.met(np.array([x])) for x in (0, 1, 0.5)] == [False, False, True]
+
+
+def test_it_sees_through_gaps_and_noise():
+    records, truth = hyperbench.simulate("double", n_traits=4, n_records=600, missing=0.2, noise=0.04)
+    fit = hyperbench.fit(records, "hypertraps", estimate_errors=True, max_iterations=250)
+    assert np.abs(ordering(fit) - truth.ordering().values).max() < 0.1
+    assert fit.summary["false_negative"] == pytest.approx(0.04, abs=0.03)
+    with pytest.raises(Refusal, match="likelihood=exact"):
+        hyperbench.fit(records, "hypertraps", likelihood="sampled")
+
+
+def test_sampled_paths_work_past_64_traits():
+    records = hyperbench.simulate("single", n_traits=70, n_records=60).records
+    fit = hyperbench.fit(Records(records.traits, records.states), "hypertraps", max_iterations=25, ensembles=2)
+    assert fit.summary["likelihood"] == "sampled" and not fit.summary["converged"]
+    assert np.corrcoef(ordering(fit) @ np.arange(70), np.arange(70))[0, 1] > 0.9

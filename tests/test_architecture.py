@@ -1,0 +1,25 @@
+import ast
+
+from support import ROOT
+
+# A part may import only those before it.
+LAYERS = "errors arrays memory machine archive folder data cube plugins metrics fitting experiment report plot api cli"
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_run_one_way():
+    order = LAYERS.split()
+    for path in (ROOT / "hyperbench").rglob("*.py"):
+        part = path.relative_to(ROOT / "hyperbench").parts[0].removesuffix(".py")
+        for name in imports(path) if not part.startswith("__") else ():
+            package, _, rest = name.partition(".")
+            assert package not in ("hyperbench_methods", "hyperbench_datasets"), path
+            if package == "hyperbench" and rest:
+                assert order.index(rest.partition(".")[0]) <= order.index(part), (path, name)
