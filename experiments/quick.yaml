@@ -1,7 +1,8 @@
 name: quick
 description: >
   HyperHMM against HyperTraPS on the paper's synthetic cases and three real datasets. HyperTraPS gets five
-  seconds a run, so that the whole takes about three minutes.
+  seconds a run, so that the whole takes a few minutes. The synthetic records are the paper's: exact
+  frequencies with no sampling noise, which favours a maximum-likelihood fit.
 seeds: [0, 1, 2]
 timeout_seconds: 120
 datasets:

@@ -54,7 +54,7 @@ def simulate(name: str, *, seed: int = 0, **settings: Any) -> Data:
 
 
 def fit(data: Any, method: str | None = None, *, seed: int = 0, jobs: int = 1, **settings: Any) -> Fit:
-    """Fit a method to anything that `read` takes or returns. Keywords are `read`'s options and the method's settings."""
+    """Fit a method to what `read` takes or returns. Keywords are `read`'s options and the method's settings."""
     options = {key: settings.pop(key) for key in ReadOptions.model_fields if key in settings}
     noisy = bool(registry.methods.create(method or DEFAULT_METHOD, settings).noise)
     return fit_named(method, settings, records_of(data, _options(options), noisy, seed), seed, jobs)

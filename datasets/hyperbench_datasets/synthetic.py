@@ -1,7 +1,7 @@
 """What all synthetic datasets share: sampling records from true dynamics, then spoiling them."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -23,8 +23,6 @@ class Synthetic(Dataset):
     false_positive: float | None = Field(None, ge=0, lt=0.5, description="in place of noise, for absent traits")
     false_negative: float | None = Field(None, ge=0, lt=0.5, description="in place of noise, for present traits")
     missing: float = Field(0, ge=0, lt=1, description="the share of cells made unknown")
-
-    synthetic: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

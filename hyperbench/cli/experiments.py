@@ -64,7 +64,8 @@ def run(
         row = each.row
         size = f"L = {row['n_traits']}, {row['n_records']} records" if row["n_records"] else "not available"
         say(
-            f"{'stored' if each.key in standing else 'to do '}  {row['method']} on {row['dataset']} ({size}), seed {row['seed']}"
+            f"{'stored' if each.key in standing else 'to do '}  {row['method']} on "
+            f"{row['dataset']} ({size}), seed {row['seed']}"
         )
     say(f"{len(plan.runs):,} runs, {sum(each.key not in standing for each in plan.runs):,} to do.")
 
@@ -106,11 +107,8 @@ def compare(
     made = _carry_out(api.comparison_plan(records, method or (), folds, seed, plugin or ()), out, jobs)
     say(f"{'method':<20}{'held out':>10}   behind the best")
     for row in made.scores.itertuples():
-        say(
-            f"{row.method:<20}{row.held_out_log_likelihood:>10.3f}   {row.behind_best:.3f} ± {row.paired_standard_error:.3f}".removesuffix(
-                " ± nan"
-            )
-        )
+        behind = f"{row.behind_best:.3f} ± {row.paired_standard_error:.3f}".removesuffix(" ± nan")
+        say(f"{row.method:<20}{row.held_out_log_likelihood:>10.3f}   {behind}")
     if len(made.consensus.columns):
         pairs = [f"{row.before} before {row.after}" for row in made.consensus.head(10).itertuples()]
         say(f"All methods agree on: {'; '.join(pairs) or 'no ordering'}{'; …' * (len(made.consensus) > 10)}.")

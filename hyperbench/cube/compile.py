@@ -10,9 +10,9 @@ from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# numba's cache notices a change only in a kernel's own file. Kernels elsewhere inline these two.
+# numba's cache notices a change only in a kernel's own file. Kernels elsewhere inline these.
 _SHARED = hashlib.sha256(
-    b"".join((Path(__file__).parent / name).read_bytes() for name in ("lanes.py", "passes.py"))
+    b"".join((Path(__file__).parent / name).read_bytes() for name in ("lanes.py", "passes.py", "rates.py"))
 ).hexdigest()
 
 

@@ -138,9 +138,13 @@ class _Solver:
         self.centre = em.centre()
         self.adopted = adopt and bare  # iterate in the start's own memory: at L = 24 a copy is 1.3 GB
         n_parameters = lattice.n_edges + len(trellis.exponents)
-        sizes = (len(trellis.ends), trellis.n_nodes, *((0, 0) if bare else (trellis.n_nodes, n_parameters)))
+        sizes = (
+            (0, 0, 0, 2 * lattice.n_states)
+            if bare
+            else (trellis.n_nodes, trellis.n_nodes, n_parameters, lattice.n_states)
+        )
         own = self.centre if self.adopted else [lanes.zeros(n, width) for n in (n_parameters, lattice.n_states)]
-        self.work = (*own, *(lanes.zeros(n, width) for n in (*sizes, lattice.n_states, 1, 1)))
+        self.work = (*own, *(lanes.zeros(n, width) for n in (len(trellis.ends), *sizes, 1, 1)))
         self.p, self.exits, self.weights, _, _, self.g, _, change, strength = map(columns, self.work)
         self.change, self.strength = change[0], strength[0]
         self.graphs = (lattice.ptr, lattice.dst, lattice.absent), trellis.circuit(em.tails)

@@ -100,13 +100,14 @@ def _elementwise(kinds: tuple[Any, ...], instruction: Callable[..., Any]) -> Any
     return result(*kinds), emit
 
 
-def _llvm_function(name: str) -> Any:
-    def call(builder: Any, x: Any) -> Any:
-        symbol = f"llvm.{name}." + (f"v{WIDTH}f64" if x.type == _VECTOR else "f64")
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), symbol)
-        return builder.call(function, [x])
+def _llvm_function(name: str) -> Callable[..., Any]:
+    def call(builder: Any, *args: Any) -> Any:
+        kind = args[0].type
+        symbol = f"llvm.{name}." + (f"v{WIDTH}f64" if kind == _VECTOR else "f64")
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(args)), symbol)
+        return builder.call(function, args)
 
-    return intrinsic(lambda _, x: _elementwise((x,), call))
+    return call
 
 
 def _if_above(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
@@ -142,8 +143,9 @@ def _swap_float_mode(_: Any, mode: Any) -> Any:
 load = intrinsic(_load)
 store = intrinsic(_store)
 like = intrinsic(_like)  # like(a, x): the number x in the width of a
-absolute = _llvm_function("fabs")
-log = _llvm_function("log")
+absolute = intrinsic(lambda _, x: _elementwise((x,), _llvm_function("fabs")))
+log = intrinsic(lambda _, x: _elementwise((x,), _llvm_function("log")))
+fused = intrinsic(lambda _, a, b, c: _elementwise((a, b, c), _llvm_function("fmuladd")))  # a · b + c
 # if_above(x, y, a, b): a in the lanes where x > y, otherwise b
 if_above = intrinsic(lambda _, x, y, a, b: _elementwise((x, y, a, b), _if_above))
 larger = intrinsic(lambda _, x, y: _elementwise((x, y), lambda b, u, v: _if_above(b, u, v, u, v)))

@@ -13,7 +13,7 @@ from hyperbench.data.records import UNKNOWN, Records
 from hyperbench.errors import TooLarge
 
 EXACT_EDGES = 10_000_000  # past this, a likelihood is estimated from sampled paths
-_BATCHES, _PATHS = 4, 16
+_BATCHES, _OPERATIONS = 4, 4e9
 
 
 def log_likelihoods(dynamics: Dynamics, records: Records, noise: Noise, bases: Array | None = None) -> Matrix:
@@ -37,8 +37,10 @@ def log_likelihoods(dynamics: Dynamics, records: Records, noise: Noise, bases: A
 
 
 def _sampled(dynamics: Dynamics, records: Records) -> Matrix:
-    rng, rows, chains = (np.random.default_rng(0), (records.starts(), records.states == 1), dynamics.components(16))
-    each = [[chain.sampled_log_reach(*rows, _PATHS, rng) for chain in chains] for _ in range(_BATCHES)]
+    rng, starts, ends = np.random.default_rng(0), records.starts(), records.states == 1
+    effort = int(np.clip(np.sqrt(_OPERATIONS / _BATCHES / records.n_traits / max((ends > starts).sum(), 1)), 1, 16))
+    chains = dynamics.components(effort)
+    each = [[chain.sampled_log_reach(starts, ends, effort, rng) for chain in chains] for _ in range(_BATCHES)]
 
     def pooled(batches: list[list[Array]]) -> Array:
         by_chain = logsumexp(batches, axis=0) - np.log(len(batches))

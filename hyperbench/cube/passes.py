@@ -8,7 +8,18 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.cube.compile import kernel
-from hyperbench.cube.lanes import NO_DENORMALS, absolute, if_above, larger, like, load, log, store, swap_float_mode
+from hyperbench.cube.lanes import (
+    NO_DENORMALS,
+    absolute,
+    fused,
+    if_above,
+    larger,
+    like,
+    load,
+    log,
+    store,
+    swap_float_mode,
+)
 
 Arrays = tuple[Array, ...]
 # Counts are scaled up by this, so that flushing to zero happens where gradual underflow would end.
@@ -73,11 +84,11 @@ def backward(circuit: Arrays, p: Array, weights: Array, f: Array, b: Array, g: A
 
 
 @kernel
-def log_likelihood(ends: Array, weights: Array, f: Array, out: Array, at: int) -> None:
+def log_likelihood(ends: Array, stride: int, weights: Array, f: Array, out: Array, at: int) -> None:
     total = like(f, 0.0)
     for r in range(len(ends)):
         weight = load(weights, r)
-        total += weight * log(if_above(weight, 0.0, load(f, ends[r]), 1.0))
+        total += weight * log(if_above(weight, 0.0, load(f, stride * ends[r]), 1.0))
     store(out, at, total)
 
 
@@ -87,36 +98,38 @@ def _snapshot_iteration(lattice: Arrays, ends: Array, work: Arrays, trace: Array
 
     Up: f[t] = Σ f[s]·p and tail[t] = count[t] + Σ tail[s]·p. Down: b[s] = count[s] / f[s] + Σ p·b[t]
     replaces f[s], and the row of s is set in proportion to p · (f[s]·b[t] + tail[s]).
+    f and tail alternate in one array: edges have power-of-two strides, which crowd the cache's sets.
     """
     ptr, dst, absent = lattice
-    p, exits, weights, f, _, _, tail, change, _ = work
-    clear(f)
-    clear(tail)
-    store(f, 0, 1.0)
+    p, exits, weights, _, _, _, both, change, _ = work
+    clear(both)
+    store(both, 0, 1.0)
     for r in range(len(ends)):
-        store(tail, ends[r], load(weights, r))
-    for s in range(len(f)):
-        reach, onward = load(f, s), load(tail, s)
+        store(both, 2 * ends[r] + 1, load(weights, r))
+    for s in range(len(exits)):
+        reach, onward = load(both, 2 * s), load(both, 2 * s + 1)
         for e in range(ptr[s], ptr[s + 1]):
-            t, a = dst[e], load(p, e)
-            store(f, t, load(f, t) + reach * a)
-            store(tail, t, load(tail, t) + onward * a)
+            t, a = 2 * dst[e], load(p, e)
+            store(both, t, fused(reach, a, load(both, t)))
+            store(both, t + 1, fused(onward, a, load(both, t + 1)))
     if len(trace):
-        log_likelihood(ends, weights, f, trace, at)
-    moved = like(f, 0.0)
+        log_likelihood(ends, 2, weights, both, trace, at)
+    moved = like(p, 0.0)
     r = len(ends) - 1
-    for s in range(len(f) - 1, -1, -1):
-        reach, onward, ahead = load(f, s), load(tail, s), like(f, 0.0)
-        for e in range(ptr[s], ptr[s + 1]):
-            ahead += load(p, e) * load(f, dst[e])
+    for s in range(len(exits) - 1, -1, -1):
+        reach, onward, ahead = load(both, 2 * s), load(both, 2 * s + 1), like(p, 0.0)
+        back = np.uint64(ptr[s + 1])
+        while back > ptr[s]:  # the nearest neighbour last, since its b has only just been stored
+            back -= np.uint64(1)
+            ahead = fused(load(p, back), load(both, 2 * dst[back]), ahead)
         total = reach * ahead + onward
         scale = if_above(total, 0.0, 1.0 / total, 0.0)
         by_data, by_tail = reach * scale, onward * scale
         reset = if_above(total, 0.0, 0.0, 1.0 / absent[s])
-        row_moved = like(f, 0.0)
+        row_moved = like(p, 0.0)
         for e in range(ptr[s], ptr[s + 1]):
             old = load(p, e)
-            new = old * load(f, dst[e]) * by_data + (old * by_tail + reset)
+            new = fused(old * load(both, 2 * dst[e]), by_data, fused(old, by_tail, reset))
             row_moved = larger(row_moved, absolute(new - old))
             store(p, e, new)
         n_exits = np.int64(absent[s]) - np.int64(ptr[s + 1] - ptr[s])
@@ -129,7 +142,7 @@ def _snapshot_iteration(lattice: Arrays, ends: Array, work: Arrays, trace: Array
         if r >= 0 and ends[r] == s:
             ahead += load(weights, r) / larger(reach, _LEAST_LIKELIHOOD)
             r -= 1
-        store(f, s, ahead)
+        store(both, 2 * s, ahead)
     store(change, 0, moved)
 
 
@@ -169,7 +182,7 @@ def _circuit_iteration(lattice: Arrays, circuit: Arrays, work: Arrays, prior: Ar
     _, dst, parameter, _, ends, tails = circuit
     forward(circuit, p, f)
     if len(trace):
-        log_likelihood(ends, weights, f, trace, at)
+        log_likelihood(ends, 1, weights, f, trace, at)
     backward(circuit, p, weights, f, b, g)
     if len(tails):
         clear(tail)

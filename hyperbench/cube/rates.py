@@ -73,7 +73,16 @@ class Rates(Dynamics):
         if self._independent:  # a race of exponential waiting times
             logits = self.thetas.diagonal(axis1=1, axis2=2)[draws]
             return rng.permutation(np.argsort(-logits - rng.gumbel(size=logits.shape), axis=1))
-        return rng.permutation(_sample_paths(self.thetas, draws, rng))
+        paths, taken = np.empty((n, self.n_traits), np.int64), np.zeros(n, np.int64)
+        for theta, own in zip(
+            self.thetas, np.split(paths, np.searchsorted(draws, range(1, len(self.thetas)))), strict=True
+        ):
+            _finish_paths(theta[None], own, taken, rng)
+        return rng.permutation(paths)
+
+    def finish_paths(self, paths: Array, taken: Array, rng: np.random.Generator) -> None:
+        """Complete paths that have taken so many steps, by `next_probabilities`. It ignores `rules`."""
+        _finish_paths(self.thetas, paths, taken, rng)
 
     def sampled_log_reach(self, starts: Array, ends: Array, n_paths: int, rng: np.random.Generator) -> Array:
         if self.rules is not None or len(self.thetas) > 1:
@@ -124,7 +133,7 @@ def _cube_sums(thetas: Array, open_: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _rates_at(theta: Array, present: Array, rates: Array) -> None:
+def rates_at(theta: Array, present: Array, rates: Array) -> None:
     """The rates out of one state, scaled so that the largest is 1."""
     for j in range(len(rates)):
         rates[j] = -np.inf if present[j] else theta[j, j]
@@ -151,26 +160,28 @@ def _pick(rates: Array, n: int, target: float) -> int:
 
 
 @kernel
-def _sample_paths(thetas: Array, draws: Array, rng: np.random.Generator) -> Array:
-    n_traits = thetas.shape[1]
-    paths = np.empty((len(draws), n_traits), np.int64)
-    rates, present = np.empty(n_traits), np.empty(n_traits, np.bool_)
-    for i in range(len(draws)):
-        theta = thetas[draws[i]]
-        if i == 0 or draws[i] != draws[i - 1]:
-            factors = np.exp(theta)
-        present[:] = False
-        total = 0.0
-        for step in range(n_traits):
-            if not 1e-100 < total < 1e100:
-                _rates_at(theta, present, rates)
-                total = rates.sum()
-            gained = paths[i, step] = _pick(rates, n_traits, rng.random() * total)
-            present[gained], rates[gained], total = True, 0.0, 0.0
-            for j in range(n_traits):
-                rates[j] *= factors[gained, j]
-                total += rates[j]
-    return paths
+def _finish_paths(thetas: Array, paths: Array, taken: Array, rng: np.random.Generator) -> None:
+    """Fill paths[i, taken[i]:], stepping by the mean over θ of the next-trait probabilities."""
+    n_draws, n_traits = len(thetas), paths.shape[1]
+    factors, rates, totals = np.exp(thetas), np.empty((n_draws, n_traits)), np.empty(n_draws)
+    present = np.empty(n_traits, np.bool_)
+    for i in range(len(paths)):
+        present[:], totals[:] = False, 0.0
+        for step in range(taken[i]):
+            present[paths[i, step]] = True
+        for step in range(taken[i], n_traits):
+            m = int(rng.random() * n_draws)
+            for each in range(n_draws):
+                if not 1e-100 < totals[each] < 1e100:
+                    rates_at(thetas[each], present, rates[each])
+                    totals[each] = rates[each].sum()
+            gained = paths[i, step] = _pick(rates[m], n_traits, rng.random() * totals[m])
+            present[gained] = True
+            for each in range(n_draws):
+                rates[each, gained] = 0.0
+                for j in range(n_traits):
+                    rates[each, j] *= factors[each, gained, j]
+                totals[each] = rates[each].sum()
 
 
 @kernel
@@ -201,7 +212,7 @@ def sampled_log_reach(theta: Array, starts: Array, ends: Array, n_paths: int, rn
                 absent += 1
         if wanted in (0, absent):
             continue
-        _rates_at(theta, starts[r], first_rates)
+        rates_at(theta, starts[r], first_rates)
         for j in range(absent):
             rates[0, j] = first_rates[order[j]]
             for i in range(wanted):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hyperbench.arrays import Array, unpack
+from hyperbench.arrays import Array, distinct_rows, unpack
 from hyperbench.cube.compile import kernel
-from hyperbench.cube.dynamics import Dynamics, Matrix, whole_cube
+from hyperbench.cube.dynamics import Dynamics, Matrix, choose, whole_cube
 from hyperbench.cube.lattice import Lattice
 from hyperbench.cube.passes import spread
 from hyperbench.cube.rates import Rates
@@ -30,7 +30,7 @@ class Table(Dynamics):
 
     @property
     def nbytes(self) -> int:
-        return self.p.nbytes + self.exits.nbytes + self.lattice.dst.nbytes + self.lattice.keys.nbytes
+        return sum(part.nbytes for part in (self.p, self.exits, self.lattice.dst, self.lattice.keys, self.base))
 
     def next_probabilities(self, states: Array) -> Array:
         rows, lattice = self.base.next_probabilities(states), self.lattice
@@ -47,6 +47,21 @@ class Table(Dynamics):
     def known_reach(self, states: Array) -> Array:
         found = self.lattice.find(states)
         return np.where(found >= 0, self.reach()[found], np.nan)
+
+    def sample_paths(self, n: int, rng: np.random.Generator) -> Array:
+        """Most steps of a wide path lie beyond the lattice, where the base's kernel is far quicker."""
+        if self.base.rules is not None:
+            return super().sample_paths(n, rng)
+        paths, states = np.empty((n, self.n_traits), np.int64), np.zeros((n, self.n_traits), np.bool_)
+        inside = np.arange(n)
+        for step in range(self.n_traits):
+            first, inverse = distinct_rows(states[inside])
+            paths[inside, step] = choose(self.next_probabilities(states[inside[first]])[inverse], rng)
+            states[inside, paths[inside, step]] = True
+            if not len(inside := inside[self.lattice.find(states[inside]) >= 0]):
+                break
+        self.base.finish_paths(paths, states.sum(axis=1), rng)
+        return paths
 
     def ordering(self) -> Matrix:
         if not self.base.is_uniform:

@@ -82,7 +82,8 @@ def informative(records: Records) -> Records:
         np.zeros_like(unknown) if records.ancestors is None else (records.states == records.ancestors).all(axis=1)
     )
     notes = [
-        f"Left out {counted(int(rows.sum()), noun)}{detail}, which {'carries' if rows.sum() == 1 else 'carry'} no information."
+        f"Left out {counted(int(rows.sum()), noun)}{detail}, which "
+        f"{'carries' if rows.sum() == 1 else 'carry'} no information."
         for rows, noun, detail in ((unchanged, "unchanged pair", ""), (unknown, "row", " with no known value"))
         if rows.any()
     ]

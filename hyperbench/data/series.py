@@ -37,9 +37,10 @@ def _times(records: Records, texts: Array, column: str) -> Array:
     first, positions = moments[texts[0]], {}
     for text, moment in moments.items():
         if moment is None or first is None or moment[0] != first[0]:
+            beside = f" beside '{texts[0]}'" * (moment is not None)
             raise Refusal(
                 f"{records.source}, {records.place(int((texts == text).argmax()))}, column {column}: '{text}' cannot "
-                "be put in order for certain. Write all times as plain numbers, or all as dates like 2024-01-31."
+                f"be put in order{beside} for certain. Write all times as numbers, or as dates like 2024-01-31."
             )
         positions[text] = moment[1]
     return np.array([positions[text] for text in texts])

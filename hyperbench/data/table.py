@@ -16,7 +16,8 @@ from hyperbench.data.values import ABSENT, BLANK, NUMBER, PRESENT, TEXT, TWO
 from hyperbench.errors import Refusal, nearest
 
 _IDENTIFIER = re.compile(
-    r"|(.*[ _.])?(id|index|name|no\.?|number)|unnamed: \d+|(sample|patient|isolate|subject|case|strain|taxon|tip|row|record|individual|visit)s?(id)?"
+    r"|(.*[ _.])?(id|index|name|no\.?|number)|unnamed: \d+"
+    r"|(sample|patient|isolate|subject|case|strain|taxon|tip|row|record|individual|visit)s?(id)?"
 )
 _COUNT = re.compile(r"n|counts?|freq(uency)?")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\b.*")
@@ -64,7 +65,7 @@ def _find_header(grid: Grid, kinds: Array) -> tuple[int | None, int]:
             )
         )
         wide = 2 * np.count_nonzero(kinds[row, binary] != BLANK) > binary.sum() or (
-            grid.lengths[row] == binary.sum() and not known[row].any()
+            len(filled) == binary.sum() and not known[row].any()
         )
         words = np.count_nonzero(kinds[row, binary] > TWO)
         if counts_up or (wide and (words > known[row, binary].sum() or (kinds[row] == TEXT).sum() == len(filled))):

@@ -9,7 +9,7 @@ from hyperbench.fitting.default import DEFAULT_METHOD
 from hyperbench.fitting.validation import standard_error
 
 TINY = 1e-12
-AGREED = 0.7
+AGREED = 0.6
 _CLEAR = 2  # paired standard errors
 _COLUMNS = (
     *("method", "held_out_log_likelihood", "standard_error", "behind_best", "paired_standard_error", "tied_with_best"),
@@ -81,7 +81,8 @@ def advice(scores: pd.DataFrame) -> list[str]:
         second = scores.iloc[1]
         lead = f", {second.behind_best:.3f} ± {second.paired_standard_error:.3f} ahead of {second.method}"
         said = [
-            f"Use {best.method}: it predicts unseen records best ({value}{lead * bool(np.isfinite(second.behind_best))})."
+            f"Use {best.method}: it predicts unseen records best "
+            f"({value}{lead * bool(np.isfinite(second.behind_best))})."
         ]
     else:
         choice = f"{DEFAULT_METHOD}, the default" if DEFAULT_METHOD in tied else best.method

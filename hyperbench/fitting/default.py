@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hyperbench.cube.dynamics import DENSE
 from hyperbench.cube.lattice import estimate_size
 from hyperbench.data.records import Records
 from hyperbench.errors import Refusal
@@ -17,6 +18,7 @@ def _affordable_resamples(records: Records, noisy: bool) -> int:
     """As many as take well under a minute. The rule looks at the size alone, so that a seed reproduces a fit."""
     edges = records.n_traits * 2.0 ** min(records.n_traits + 1, 900) if noisy else estimate_size(records.states != 0)[1]
     work = max(edges, len(records.states)) * (1 + len(records.other_trees))
+    work += 1000 * records.n_traits * (records.n_traits > DENSE)  # each resample's orderings are simulated
     return 100 if work <= 15_000 else 30 if work <= 100_000 else 0
 
 

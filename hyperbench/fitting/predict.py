@@ -23,7 +23,10 @@ def _support(expected: float, compatible: int) -> str:
             "or extrapolation, not a finding."
         )
     caution = " That is too few to rely on." if expected < _FEW_RECORDS else ""
-    return f"About {counted(round(expected), 'record')} went on from this state, of {compatible:,} that could have.{caution}"
+    return (
+        f"About {counted(round(expected), 'record')} went on from this state, "
+        f"of {compatible:,} that could have.{caution}"
+    )
 
 
 def predict(fit: Fit, state: str | Iterable[str], n_paths: int = 3) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def ordering(fit: Fit) -> pd.DataFrame:
         "trait": np.array(fit.traits, object)[trait],
         "step": step + 1,
     }
-    return pd.DataFrame({**columns, "probability": values.ravel(), "sd": np.nan, **more})
+    return pd.DataFrame(columns).assign(probability=values.ravel(), sd=np.nan).assign(**more)
 
 
 def precedence(fit: Fit) -> pd.DataFrame:

@@ -147,7 +147,6 @@ class Data(NamedTuple):
 class Dataset(Plugin):
     # Settings that measure size. A sweep over one is plotted as a curve, and is cut short by a time-out.
     size_settings: ClassVar[tuple[str, ...]] = ("n_traits", "n_records", "copies")
-    synthetic: ClassVar[bool] = False
 
     @abstractmethod
     def load(self, seed: int) -> Data:

@@ -19,7 +19,7 @@ def _against_time(page: Page, results: Results, scores: pd.DataFrame) -> None:
     runs = runs[runs.timing == runs.groupby("case").timing.transform("first")]
     times = runs.groupby(["case", "method"]).agg(seconds=("fit_seconds", "median"), bound=("bound", "any"))
     cases = list(scores.join(times, on=["case", "method"], how="inner").groupby("case"))[:MOST_PANELS]
-    figure, axes = style.panels(len(cases), *((3.5, 2.8) if len(cases) > 1 else (6, 3.6)))
+    figure, axes = style.curve_panels(len(cases))
     for ax, (case, rows) in zip(axes, cases, strict=True):
         finite = rows.held_out_log_likelihood[np.isfinite(rows.held_out_log_likelihood)]
         top = finite.max() if len(finite) else 0
@@ -52,7 +52,8 @@ def held_out(page: Page, results: Results, scores: pd.DataFrame) -> None:
         return
     page.heading("Prediction of unseen records")
     page.text(
-        f"Log-likelihood in nats a record, by {results.manifest['folds']}-fold cross-validation with the same folds for "
+        f"Log-likelihood in nats a record, by {results.manifest['folds']}-fold "
+        "cross-validation with the same folds for "
         "every method. Higher is better, and -inf means that some record got a probability of zero."
     )
     _against_time(page, results, scores)
@@ -71,7 +72,8 @@ def held_out(page: Page, results: Results, scores: pd.DataFrame) -> None:
 def consensus(page: Page, table: pd.DataFrame) -> None:
     page.heading("Orderings that all methods agree on")
     page.text(
-        f"Pairs that every method with an opinion puts in the same order with probability {ranking.AGREED} or more: {len(table)}."
+        "Pairs that every method with an opinion puts in the same order with "
+        f"probability {ranking.AGREED} or more: {len(table)}."
     )
     if len(table):
         page.table(table, "consensus.csv", 30)
@@ -88,7 +90,7 @@ def _truth_figures(page: Page, results: Results, truth: pd.DataFrame) -> None:
     values = truth[truth.metric == HEADLINE][["case", "seed", "method", "value"]]
     runs = results.ok.merge(values).assign(bound=False)
     if sweeps := find_sweeps(results, runs, sizes_only=False)[:MOST_PANELS]:
-        figure, axes = style.panels(len(sweeps), 3.5, 3)
+        figure, axes = style.curve_panels(len(sweeps))
         for ax, sweep in zip(axes, sweeps, strict=True):
             curves.against(ax, sweep.runs, "value", colours)
             ax.set(

@@ -24,7 +24,8 @@ def _status(results: Results) -> list[str]:
     counts = results.runs.status.value_counts()
     words = {"ok": "finished", "skipped": "skipped", "timeout": "timed out", "failed": "failed"}
     said = [
-        f"{counted(len(results.runs), 'run')}: {', '.join(f'{counts[k]:,} {w}' for k, w in words.items() if k in counts)}."
+        f"{counted(len(results.runs), 'run')}: "
+        f"{', '.join(f'{counts[k]:,} {w}' for k, w in words.items() if k in counts)}."
     ]
     unsettled = results.ok[~results.ok.converged.astype(bool)]
     for method, runs in list(unsettled.groupby("method", sort=False))[:_FEW]:
@@ -95,7 +96,8 @@ def _prediction(results: Results, scores: pd.DataFrame) -> list[str]:
     floor = scores.case.map(scores[scores.method == "uniform"].set_index("case").held_out_log_likelihood)
     for method, rows in list(scores[scores.held_out_log_likelihood < floor].groupby("method", sort=False))[:_FEW]:
         said.append(
-            f"{method} predicts worse than a uniform guess on {len(rows)} of {counted(tied['size'][method], 'dataset')}."
+            f"{method} predicts worse than a uniform guess on {len(rows)} of "
+            f"{counted(tied['size'][method], 'dataset')}."
         )
     return said
 
@@ -105,7 +107,8 @@ def _coverage(results: Results) -> list[str]:
         return []
     means = results.ok.groupby("method", sort=False).coverage.mean().dropna().head(8)
     return [
-        f"95% intervals covered the truth: {', '.join(f'{share:.0%} of the time for {name}' for name, share in means.items())}."
+        "95% intervals covered the truth: "
+        f"{', '.join(f'{share:.0%} of the time for {name}' for name, share in means.items())}."
     ]
 
 

@@ -26,7 +26,8 @@ def findings(fit: Fit, paths: pd.DataFrame) -> list[str]:
     said = [
         wording.convergence(summary),
         f"The trait most likely to be {verb} first is {traits[first]} (probability {ordering[first, 0]:.2f}{spread}).",
-        f"The most probable whole path{'' if paths.proven[0] else ' found'} is {route}, with probability {paths.probability[0]:.2g}.",
+        f"The most probable whole path{'' if paths.proven[0] else ' found'} is "
+        f"{route}, with probability {paths.probability[0]:.2g}.",
     ]
     if "sd" not in fit.matrices:
         said.append("This fit has no uncertainty. Add --set bootstrap=100 to see how far the data support it.")
@@ -38,12 +39,14 @@ def findings(fit: Fit, paths: pd.DataFrame) -> list[str]:
     if "max_start_spread" in summary:
         loose = [traits[j] for j in np.flatnonzero(fit.matrices["start_spread"].max(axis=1) > 0.1)]
         said.append(
-            f"{summary['equally_good_starts']} equally good fits differ by up to {summary['max_start_spread']:.2f} in an "
+            f"{summary['equally_good_starts']} equally good fits differ by up "
+            f"to {summary['max_start_spread']:.2f} in an "
             "ordering probability." + f" The data cannot determine the place of: {', '.join(loose)}." * bool(loose)
         )
     if summary.get("false_positive") or summary.get("false_negative"):
         said.append(
-            f"Error rates: {summary['false_positive']:.3f} false positive, {summary['false_negative']:.3f} false negative."
+            f"Error rates: {summary['false_positive']:.3f} false positive, "
+            f"{summary['false_negative']:.3f} false negative."
         )
     if summary.get("impossible_records"):
         said.append(f"These dynamics cannot produce {summary['impossible_records']:,} of the records without an error.")
@@ -83,7 +86,8 @@ def _interactions(page: Page, fit: Fit, found: pd.DataFrame) -> None:
     if len(fit.traits) > MOST_TRAITS:
         return page.text(f"They are searched for up to {MOST_TRAITS} traits.")
     page.text(
-        f"Cases where B and C each lower the chance that a trait comes next, yet together raise it again: {len(found)}. "
+        "Cases where B and C each lower the chance that a trait comes next, "
+        f"yet together raise it again: {len(found)}. "
         "Support is the share of replicates that show the case too, and records is how many went on from B and C "
         "together. Take a case with low support, or few records, for an artefact of the sample."
     )

@@ -36,8 +36,6 @@ def _dataset(page: Page, results: Results, case: int, runs: pd.DataFrame) -> Non
     side, names = (style.matrix_inches(len(traits)) * (0.75 if len(traits) < 13 else 1), style.label_inches(traits))
     orderings, sds = arrays("matrices.ordering"), arrays("matrices.sd")
     shown = {"truth": truths.popitem()[1], **orderings} if (truths := arrays("truth")) else orderings
-    if len(traits) > style.MOST_LABELS:
-        side = 4.2
     figure, axes = _titled(list(shown), side + names + 0.2 + (len(traits) > style.MOST_LABELS), side + 0.5)
     for ax, (title, values) in zip(axes, shown.items(), strict=True):
         matrices.bubbles(ax, values, sds.get(title), traits)

@@ -32,11 +32,10 @@ def timed_runs(results: Results) -> pd.DataFrame:
 
 
 def by_method(results: Results, table: pd.DataFrame, cells: pd.Series) -> pd.DataFrame:
-    """Cells indexed by (case, method), as a row for each dataset and a column for each method."""
+    """Cells indexed by (case, method), as a row for each dataset and a column for each method, or the reverse."""
     wide = cells.unstack().reindex(columns=[name for name in results.methods if name in {*table.method}])
-    return wide.set_axis(pd.Index([results.title(case) for case in wide.index], name="dataset")).reset_index(
-        allow_duplicates=True
-    )
+    wide = wide.set_axis(pd.Index([results.title(case) for case in wide.index], name="dataset"))
+    return (wide.T if 2 * len(wide) < wide.shape[1] else wide).reset_index(allow_duplicates=True)
 
 
 def _curves(page: Page, results: Results, runs: pd.DataFrame, suffix: str) -> None:
@@ -49,7 +48,7 @@ def _curves(page: Page, results: Results, runs: pd.DataFrame, suffix: str) -> No
         # Two or three sizes make a runtime curve, but say little about growth.
         if not sweeps or (column != "fit_seconds" and max(sweep.runs.x.nunique() for sweep in sweeps) < 4):
             continue
-        figure, axes = style.panels(len(sweeps), 3.5, 3)
+        figure, axes = style.curve_panels(len(sweeps))
         for ax, sweep in zip(axes, sweeps, strict=True):
             curves.against(ax, sweep.runs, column, colours)
             ax.set(title=panel_title(sweep.title), xlabel=sweep.axis, ylabel=label)
@@ -115,7 +114,7 @@ def convergence(page: Page, results: Results) -> None:
     if not panels:
         return
     page.heading("Convergence")
-    figure, axes = style.panels(len(panels), 3.5, 2.6)
+    figure, axes = style.curve_panels(len(panels))
     for ax, (title, traces, best) in zip(axes, panels, strict=True):
         for name, columns in traces.items():
             curves.trace(ax, columns, best, colours[name])
@@ -132,7 +131,7 @@ def convergence(page: Page, results: Results) -> None:
         (title, own) for title, traces, _ in panels if (own := {k: v for k, v in traces.items() if "disagreement" in v})
     ]
     if sampled:
-        figure, axes = style.panels(len(sampled), 3.5, 2.6)
+        figure, axes = style.curve_panels(len(sampled))
         for ax, (title, traces) in zip(axes, sampled, strict=True):
             for name, columns in traces.items():
                 curves.disagreement(ax, columns, colours[name])
@@ -153,7 +152,8 @@ def _diagnostics(page: Page, results: Results) -> None:
         ),
         (
             ["distance_to_optimum", "optimality_gap"],
-            "What the stopping rule leaves behind, in nats: the true distance, and the fit's own certificate (medians).",
+            "What the stopping rule leaves behind, in nats: the true distance, "
+            "and the fit's own certificate (medians).",
         ),
     ):
         if all(name in results.ok for name in columns):

@@ -22,7 +22,10 @@ def convergence(summary: Mapping[str, Any]) -> str:
     text = (
         f"The fit converged ({summary['stop_reason']}; {how})."
         if summary["converged"]
-        else f"The fit did NOT converge (stopped by: {summary['stop_reason']}; {how}), so its probabilities may be wrong."
+        else (
+            f"The fit did NOT converge (stopped by: {summary['stop_reason']}; "
+            f"{how}), so its probabilities may be wrong."
+        )
     )
     if summary.get("disagreement") is not None:
         text += f" Independent ensembles differ by up to {summary['disagreement']:.3f} in an ordering probability"

@@ -9,7 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from hyperbench.cube.dynamics import DENSE
+from hyperbench.cube.em import EM, Problem
 from hyperbench.cube.table import Table
+from hyperbench.cube.trellis import compile_records
 from hyperbench.data.records import Kind, Records
 from hyperbench.plugins.contracts import Context, Estimate
 from hyperbench.plugins.outside import OutsideMethod
@@ -42,7 +44,7 @@ class HyperHMMCpp(OutsideMethod):
 
     def skip(self, records: Records) -> str | None:
         if not 2 <= records.n_traits <= DENSE:
-            return f"it visits all 2^L states for every record, and is run for 2 to {DENSE} traits only; hyperhmm gives the same fit"
+            return f"it visits 2^L states for each record, so it is run for 2 to {DENSE} traits only; use hyperhmm"
         return super().skip(records)
 
     def caveat(self, records: Records) -> str | None:
@@ -57,6 +59,7 @@ class HyperHMMCpp(OutsideMethod):
         sides = [side for side in (records.ancestors, records.states) if side is not None]
         lines = (" ".join("".join(map(str, row)) for row in rows) for rows in zip(*sides, strict=True))
         (folder / "records.txt").write_text("\n".join(lines) + "\n", newline="\n")  # it misreads CRLF
+        # With exactly six arguments it would take them for its old, positional form.
         arguments = ["--obs", "records.txt", "--label", "out", "--nboot", "0", "--seed", str(context.seed % 2**31)]
         return arguments + ["--longitudinal"] * (records.kind == "pairs")
 
@@ -67,4 +70,11 @@ class HyperHMMCpp(OutsideMethod):
         before, after = (each.astype(np.int64)[:, None] >> np.arange(n)[::-1] & 1 for each in (start, end))
         rows = np.zeros((2**n, n))
         rows[before @ (1 << np.arange(n)), (after - before).argmax(axis=1)] = probability
-        return Estimate(Table.from_rows(rows), False, "the program does not say why it stopped")
+        table = Table.from_rows(rows)
+        # It does not say why it stopped, so take one more step on its likelihood, in which a pair is a series.
+        if records.ancestors is not None:
+            visits = np.hstack([records.ancestors, records.states]).reshape(-1, n)
+            records = Records(records.traits, visits, individuals=np.arange(len(visits)) // 2)
+        trellis = compile_records(records, whole_cube=True)
+        settled = EM(trellis, table.base, 0.001, 1).solve(Problem(trellis.weights(), start=table))[0].converged
+        return Estimate(table, settled, "tolerance" if settled else "max_iterations")

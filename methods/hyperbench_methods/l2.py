@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, softmax
 
+from hyperbench import memory
 from hyperbench.arrays import Array
 from hyperbench.cube import lanes
 from hyperbench.cube.compile import kernel
@@ -24,6 +25,7 @@ class L2Model:
     def __init__(self, trellis: Trellis, rules: Rules | None = None, stop: bool = False) -> None:
         self.trellis, lattice = trellis, trellis.lattice
         self.n_traits = n = lattice.n_traits
+        memory.require(100 * lattice.n_states * n, f"the rates of its {lattice.n_states:,} states")
         self.size = n * n + (n + 3) * trellis.hidden
         parent, highest = np.zeros((2, lattice.n_states), np.int64)
         np.maximum.at(highest, lattice.dst, lattice.traits)
@@ -173,7 +175,7 @@ def evaluate(slots: Arrays, circuit: Arrays, weights: Array, x: Array, work: Arr
         store(p, n_slots, 1.0)
     forward(circuit, p, f)
     if value:
-        log_likelihood(circuit[4], weights, f, values, 0)
+        log_likelihood(circuit[4], 1, weights, f, values, 0)
         prior = like(p, 0.0)
         for i in range(n_thetas, len(x)):
             odds = load(exp_x, i)

@@ -9,6 +9,7 @@ from pydantic import Field
 from hyperbench.arrays import Array
 from hyperbench.cube.rates import Rates
 from hyperbench.data.records import Records
+from hyperbench.errors import TooLarge
 from hyperbench.plugins.contracts import Context, Estimate
 from hyperbench_methods import tuning
 from hyperbench_methods.hidden import HiddenMethod
@@ -85,6 +86,9 @@ class RidgeMethod(HiddenMethod):
 
     def ridge(self, records: Records) -> tuple[Ridge, Rates]:
         trellis, base = self.compile(records)
+        n_rates = records.n_traits * (trellis.lattice.n_states + 10 * records.n_traits)
+        if n_rates > 2 * self.max_edges:
+            raise TooLarge(f"each of its steps would cost as much as {n_rates / 2:.3g} edges, past max_edges")
         return Ridge(L2Model(trellis, base.rules), self.max_iterations), base
 
     def estimate(self, ridge: Ridge, base: Rates, penalty: float, recorder: tuning.Recorder) -> Estimate:
@@ -136,7 +140,9 @@ def fit_at_estimated_errors(method: HiddenMethod, records: Records, context: Con
 
     A free hypercube cannot estimate them itself: it explains any error as well by a rare path.
     """
-    pairwise = Pairwise(estimate_errors=True, constraints=method.constraints).fit(records, context)
+    pairwise = Pairwise.model_validate({"estimate_errors": True, "constraints": method.constraints}).fit(
+        records, context
+    )
     rates = {name: pairwise.details[name] for name in ("false_positive", "false_negative")} | {"estimate_errors": False}
     estimate = method.model_copy(update=rates).fit(records, context)
     return replace(estimate, chosen=estimate.chosen | rates)

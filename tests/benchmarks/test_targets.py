@@ -65,7 +65,7 @@ def in_new_process(code):
 def test_against_hyperhmm_cpp(name, bootstrap, target, public, record, tmp_path):
     records = double(14) if name.startswith("double") else public(name)
     (tmp_path / "data.txt").write_text(write_bits(records))
-    flags = ["--fullsample"] * bool(bootstrap) + ["--longitudinal"] * (records.kind == "pairs")
+    flags = ["--seed", "1"] + ["--fullsample"] * bool(bootstrap) + ["--longitudinal"] * (records.kind == "pairs")
     command = [
         peer("HYPERBENCH_HYPERHMM_CPP"),
         "--obs",
@@ -97,7 +97,10 @@ def test_against_hyperhmm_cpp(name, bootstrap, target, public, record, tmp_path)
         assert np.sort(tables.transitions(hyperbench.fit(records, "hyperhmm")).probability) == pytest.approx(
             peer_values, abs=1e-6
         )
-    detail = f"{seconds(ours)} against {seconds(theirs)}; whole process with its report {seconds(process)}, {theirs / process:.1f}×"
+    detail = (
+        f"{seconds(ours)} against {seconds(theirs)}; whole process with its report "
+        f"{seconds(process)}, {theirs / process:.1f}×"
+    )
     record(f"{name}, {bootstrap or 'no'} bootstraps", target, f"{theirs / ours:,.0f}×", detail)
 
 
@@ -180,7 +183,8 @@ def test_a_million_snapshots(record):
 
 def test_the_chain_at_500_traits(record):
     summary = in_new_process(
-        "hyperbench.fit(hyperbench.simulate('double', n_traits=500, n_records=2000, jitter=5).records, 'hyperhmm-chain').summary"
+        "hyperbench.fit(hyperbench.simulate('double', n_traits=500, n_records=2000, "
+        "jitter=5).records, 'hyperhmm-chain').summary"
     )
     cube, chain = median("fit_seconds", 1, double(20), "hyperhmm"), summary["fit_seconds"]
     assert summary["optimality_gap"] <= 0.001

@@ -83,7 +83,10 @@ def test_a_key_covers_settings_data_seed_and_code(plan, tmp_path):
     def key(seed=0, row="10", bootstrap=0, code="", extra=""):
         (tmp_path / "d.txt").write_text(f"{row}\n01\n")
         (tmp_path / "p.py").write_text(FAULTY.read_text() + code)
-        text = f"seeds: [{seed}]\nplugins: [p.py]\ndatasets: [path: d.txt]\nmethods: [{{name: unseeded, bootstrap: {bootstrap}}}]\n"
+        text = (
+            f"seeds: [{seed}]\nplugins: [p.py]\ndatasets: [path: d.txt]\nmethods: "
+            f"[{{name: unseeded, bootstrap: {bootstrap}}}]\n"
+        )
         return plan(text + extra, allow_code=True).runs[0].key
 
     assert key() == key(extra="description: other words\ntimeout_seconds: 5")

@@ -1,8 +1,11 @@
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
+import enumeration as brute
 import hyperbench
 from hyperbench import Rates, Records, Refusal, Subject
 from hyperbench.cube.trellis import compile_records
@@ -115,3 +118,20 @@ def test_sampled_paths_work_past_64_traits():
     fit = hyperbench.fit(Records(records.traits, records.states), "hypertraps", max_iterations=25, ensembles=2)
     assert fit.summary["likelihood"] == "sampled" and not fit.summary["converged"]
     assert np.corrcoef(ordering(fit) @ np.arange(70), np.arange(70))[0, 1] > 0.9
+
+
+def test_redrawn_paths_follow_their_posterior():
+    theta, rng = np.random.default_rng(1).normal(size=(5, 5)), np.random.default_rng(0)
+    histories = Histories(np.zeros((6000, 5), bool), np.tile(np.arange(5) < 4, (6000, 1)), 2, rng)
+    for _ in range(15):
+        histories.redraw(theta.ravel())
+    found = Counter(map(tuple, histories.rows[3].reshape(-1, 4).tolist()))
+    exact = {order[:4]: p for order, _, p in brute.whole_paths(brute.row_of(Rates(theta)), 5) if order[4] == 4}
+    assert [found[order] / 6000 for order in exact] == pytest.approx(
+        np.array([*exact.values()]) / sum(exact.values()), abs=0.015
+    )
+
+
+def test_long_paths_do_not_take_the_order_of_the_columns():
+    fit = hyperbench.fit(snapshots(*["1" * 40 + "0"] * 10), "hypertraps", max_iterations=20)
+    assert abs(np.corrcoef((ordering(fit) @ np.arange(41))[:40], np.arange(40))[0, 1]) < 0.5

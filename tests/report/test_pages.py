@@ -28,7 +28,8 @@ async function check([name, html], width) {
     if (!/^(data:|#)/.test(e.getAttribute("src") ?? e.getAttribute("href"))) note("outside reference");
   if (doc.scripts.length) note("script");
   if (doc.documentElement.scrollWidth > width) note("the page scrolls sideways");
-  for (const image of doc.images) if (!image.naturalWidth || image.width < 0.6 * image.naturalWidth) note("image " + image.alt);
+  for (const image of doc.images)
+    if (!image.naturalWidth || image.width < 0.6 * image.naturalWidth) note("image " + image.alt);
   for (const e of doc.querySelectorAll("h1, h2, h3, p, li, td, th, figcaption"))
     if (e.scrollWidth > e.clientWidth + 1) note("text overflows: " + e.textContent);
   const boxes = [...doc.body.children].map(e => e.getBoundingClientRect());

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
 from hyperbench.arrays import Array
@@ -12,14 +13,14 @@ from hyperbench.report.figures.style import BLUE, INK, MOST_LABELS, name_ticks
 
 
 def _colour_bar(ax: Axes, label: str) -> None:
-    ax.figure.colorbar(ax.images[-1], cax=ax.inset_axes((1.03, 0.1, 0.035, 0.8)), label=label)
+    ax.figure.colorbar(ax.images[-1], ax=ax, label=label, shrink=0.8, fraction=0.06, pad=0.03)
 
 
 def bubbles(ax: Axes, ordering: Array, sd: Array | None, traits: Sequence[str]) -> None:
     """A disc's area is the probability, and a ring's is that plus one standard deviation."""
     n = len(traits)
     if n > MOST_LABELS:
-        ax.imshow(ordering, cmap="Blues", vmin=0, extent=(0.5, n + 0.5, n - 0.5, -0.5))
+        ax.imshow(ordering, cmap="Blues", norm=PowerNorm(0.5, 0), aspect="auto", extent=(0.5, n + 0.5, n - 0.5, -0.5))
         _colour_bar(ax, "probability")
     else:
         trait, step = np.indices(ordering.shape).reshape(2, -1)
@@ -41,7 +42,7 @@ def bubbles(ax: Axes, ordering: Array, sd: Array | None, traits: Sequence[str]) 
 
 def heat(ax: Axes, values: Array, names: Sequence[str], label: str, colours: str, limits: tuple[float, float]) -> None:
     """A square matrix whose rows and columns have the same names."""
-    ax.imshow(values, cmap=colours, vmin=limits[0], vmax=limits[1], interpolation="nearest")
+    ax.imshow(values, cmap=colours, vmin=limits[0], vmax=limits[1], interpolation="nearest", aspect="auto")
     name_ticks(ax.yaxis, names)
     name_ticks(ax.xaxis, names, rotation=90)
     _colour_bar(ax, label)
@@ -57,4 +58,4 @@ def precedence(ax: Axes, values: Array, traits: Sequence[str]) -> None:
 def influence(ax: Axes, theta: Array, traits: Sequence[str]) -> None:
     values = np.where(np.eye(len(traits)), np.nan, theta)
     reach = max(float(np.abs(np.nan_to_num(values)).max()), 0.1)
-    heat(ax, values, traits, "row's effect on column's log rate", "RdBu_r", (-reach, reach))
+    heat(ax, values, traits, "row on column (log rate)", "RdBu_r", (-reach, reach))

@@ -23,7 +23,10 @@ INK, BLUE, RED = "#222222", "#2a6fb0", "#c8502d"
 DPI = 110
 MOST_LABELS = 70
 _LONGEST_NAME = 48
-_COLOURS = [*sns.color_palette("colorblind").as_hex(), "#000000", "#7b2d8e", "#8b0000"]
+_COLOURS = (
+    *("#0173b2", "#de8f05", "#029e73", "#b2182b", "#7b2d8e", "#56b4e9", "#000000"),
+    *("#949494", "#e377c2", "#8c564b", "#b5b800", "#00c2c2", "#ff6a3d"),
+)
 
 
 @contextlib.contextmanager
@@ -55,7 +58,7 @@ def label_inches(names: Sequence[str]) -> float:
 
 def matrix_inches(n: int) -> float:
     """The side of an n by n matrix whose labels do not touch."""
-    return max(min(0.36 * n, 3.2), 0.17 * min(n, MOST_LABELS), 1.8)
+    return max(min(0.36 * n, 3.2), 0.17 * n, 1.8) if n <= MOST_LABELS else 5
 
 
 def name_ticks(axis: Axis, names: Sequence[str], **text: Any) -> None:
@@ -91,6 +94,11 @@ def panels(n: int, width: float, height: float, most_inches: float = 11) -> tupl
     down = math.ceil(n / across)
     figure = Figure((across * width, down * height), dpi=DPI, layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.08))
     return figure, [figure.add_subplot(down, across, i + 1) for i in range(n)]
+
+
+def curve_panels(n: int) -> tuple[Figure, list[Axes]]:
+    """The fewer, the larger."""
+    return panels(n, *{1: (6.5, 3.8), 2: (4.6, 3.4)}.get(n, (3.6, 2.9)))
 
 
 def legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:

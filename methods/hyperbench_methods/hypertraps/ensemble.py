@@ -35,7 +35,7 @@ class Sampled:
         order = np.lexsort(np.packbits(np.c_[starts, ends], axis=1).T)  # whatever the order of the rows
         self.rows, self.n_paths, self.rng = (starts[order], ends[order]), n_paths, rng
 
-    def log_likelihoods(self, x: Array, n_paths: int = 16) -> Array:
+    def log_likelihoods(self, x: Array, n_paths: int = 4) -> Array:
         n = self.rows[0].shape[1]
         return np.array([sampled_log_reach(each.reshape(n, n), *self.rows, n_paths, self.rng).sum() for each in x])
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from hyperbench.arrays import Array, distinct_rows
 from hyperbench.cube.compile import kernel
+from hyperbench.cube.rates import rates_at
 
 MOST_PROPOSALS = 8  # more paths in one redraw cost more than they help
 
@@ -15,7 +16,10 @@ class Histories:
         first, group = distinct_rows(starts)
         order = np.argsort(group, kind="stable")
         gains = (ends & ~starts)[order]
-        path = np.ascontiguousarray(np.nonzero(gains)[1])
+        # Long paths mix slowly, so the first ones must not follow the columns: commoner traits tend to come first.
+        row, trait = np.nonzero(gains)
+        odds = (ends.sum(axis=0) + 0.5) / ((~ends).sum(axis=0) + 0.5)
+        path = trait[np.lexsort((rng.exponential(size=len(row)) / odds[trait], row))]
         self.rows = (np.ascontiguousarray(starts[first]), group[order], np.r_[0, gains.sum(axis=1).cumsum()], path)
         self.shape, self.gradient = (starts.shape[1],) * 2, np.zeros(starts.shape[1] ** 2)
         self.proposals, self.rng = min(n_paths, MOST_PROPOSALS), rng
@@ -30,17 +34,8 @@ class Histories:
 
 @kernel
 def _start_rates(theta: Array, start: Array, rates: Array) -> None:
-    for j in range(len(rates)):
-        rates[j] = -np.inf if start[j] else theta[j, j]
-    for i in range(len(rates)):
-        if start[i]:
-            for j in range(len(rates)):
-                rates[j] += theta[i, j]
-    largest, total = rates.max(), 0.0
-    for j in range(len(rates)):
-        rates[j] = np.exp(rates[j] - largest)
-        total += rates[j]
-    rates *= 1 / total
+    rates_at(theta, start, rates)
+    rates *= 1 / rates.sum()
 
 
 @kernel
@@ -92,12 +87,31 @@ def _log_density(theta: Array, starts: Array, group: Array, ptr: Array, path: Ar
 
 
 @kernel
+def _swap_neighbours(
+    first: Array, factors: Array, path: Array, row: Array, spare: Array, rng: np.random.Generator
+) -> None:
+    """Redraw the order of each two steps in turn, given the rest. A long path is seldom replaced whole."""
+    for j in range(len(row)):
+        row[j] = first[j]
+    for k in range(len(path) - 1):
+        a, b = path[k], path[k + 1]
+        _advance(row, factors, a, spare[0])
+        _advance(row, factors, b, spare[1])
+        kept, swapped = row[a] * spare[0, b], row[b] * spare[1, a]
+        swap = rng.random() * (kept + swapped) < swapped
+        if swap:
+            path[k], path[k + 1] = b, a
+        for j in range(len(row)):
+            row[j] = spare[int(swap), j]
+
+
+@kernel
 def _redraw(
     theta: Array, starts: Array, group: Array, ptr: Array, path: Array, proposals: int, rng: np.random.Generator
 ) -> None:
     """Choose among the current path and new HyperTraPS paths by weight, which keeps P(path | θ, record)."""
     n = len(theta)
-    factors, first, row = np.exp(theta), np.empty(n), np.empty(n)
+    factors, first, row, spare = np.exp(theta), np.empty(n), np.empty(n), np.empty((2, n))
     trial = np.empty(n, np.int64)
     for r in range(len(group)):
         if r == 0 or group[r] != group[r - 1]:
@@ -125,3 +139,5 @@ def _redraw(
                 best = weight
                 for k in range(steps):
                     path[ptr[r] + k] = trial[k]
+        for _ in range(proposals if steps > 2 else 0):
+            _swap_neighbours(first, factors, path[ptr[r] : ptr[r + 1]], row, spare, rng)
