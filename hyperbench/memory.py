@@ -31,10 +31,11 @@ def require(n_bytes: float, purpose: str) -> None:
         raise TooLarge(f"{purpose} would need about {size_text(n_bytes)} of memory, and {size_text(free)} is available")
 
 
-def reset_peak() -> None:
-    """Start a new high-water mark. Only Linux can; elsewhere the mark is the process's."""
+def reset_peak() -> float:
+    """Start a new high-water mark, and return it. Only Linux can; elsewhere the mark is the process's."""
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
+    return peak_mb()
 
 
 def peak_mb() -> float:

@@ -30,7 +30,7 @@ def _carry_out(
 
 
 def _conclude(made: "Report", out: Path) -> None:
-    unfinished = made.runs[made.runs.status != "ok"].drop_duplicates(["status", "reason"])
+    unfinished = made.runs[made.runs.status != "ok"].drop_duplicates(["status", "method", "dataset"])
     for run in unfinished.head(20).itertuples():
         notice(f"{run.status}: {run.method} on {run.dataset}: {run.reason}")
     say("\n".join([*made.findings, f"Report: {out / 'report.html'}"]))

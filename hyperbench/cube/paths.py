@@ -41,6 +41,10 @@ def best_paths(
         rows = dynamics.next_probabilities(states[first])[inverse] * end
         parent, gained = np.nonzero(rows)
         scores = scores[parent] + np.log(rows[parent, gained])
+        if len(scores) > 4 * beam and (end & ~start).sum() > DENSE:  # spare the sorting of hopeless ones
+            ranked = np.argpartition(-scores, 4 * beam)
+            best_dropped, kept = max(best_dropped, scores[ranked[4 * beam]]), ranked[: 4 * beam]
+            parent, gained, scores = parent[kept], gained[kept], scores[kept]
         states = states[parent]
         states[np.arange(len(parent)), gained] = True
         state = distinct_rows(states)[1]

@@ -82,7 +82,13 @@ class Rates(Dynamics):
 
     def finish_paths(self, paths: Array, taken: Array, rng: np.random.Generator) -> None:
         """Complete paths that have taken so many steps, by `next_probabilities`. It ignores `rules`."""
-        _finish_paths(self.thetas, paths, taken, rng)
+        if not self.is_uniform:
+            return _finish_paths(self.thetas, paths, taken, rng)
+        row, step = np.nonzero(np.arange(self.n_traits) < taken[:, None])
+        places = self.n_traits + rng.random(paths.shape)
+        places[row, paths[row, step]] = step
+        paths[:] = np.argsort(places, axis=1)
+        return None
 
     def sampled_log_reach(self, starts: Array, ends: Array, n_paths: int, rng: np.random.Generator) -> Array:
         if self.rules is not None or len(self.thetas) > 1:

@@ -79,6 +79,7 @@ def fit_method(
         "fit_seconds": timing.seconds,
         "warm_up_seconds": warm_up_seconds + timing.compile_seconds,
         "peak_memory_mb": timing.peak_memory_mb,
+        "added_memory_mb": timing.added_memory_mb,
         "threads": threads,
         "monte_carlo_error": max(each.ordering.error for each in outcomes),
         **_uncertainty(outcomes, matrices),

@@ -21,6 +21,7 @@ class Timing:
     seconds: float = 0.0
     compile_seconds: float = 0.0
     peak_memory_mb: float = 0.0
+    added_memory_mb: float = 0.0
 
 
 @contextlib.contextmanager
@@ -28,12 +29,13 @@ def timed() -> Iterator[Timing]:
     """Whatever numba still compiles or loads inside is taken off the clock."""
     timing, compiling = Timing(), event.TimingListener()
     with threadpool_limits(1), event.install_listener("numba:compiler_lock", compiling):
-        memory.reset_peak()
+        before = memory.reset_peak()
         begun = time.perf_counter()
         yield timing
         elapsed = time.perf_counter() - begun
     timing.compile_seconds = compiling.duration if compiling.done else 0.0
     timing.seconds, timing.peak_memory_mb = elapsed - timing.compile_seconds, memory.peak_mb()
+    timing.added_memory_mb = max(timing.peak_memory_mb - before, 0)
 
 
 def warm_up(method: Method, records: Records) -> float:

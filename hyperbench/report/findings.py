@@ -3,7 +3,6 @@
 import pandas as pd
 
 from hyperbench.data.records import counted
-from hyperbench.data.table import listing
 from hyperbench.experiment import ranking
 from hyperbench.experiment.results import Results
 from hyperbench.fitting.default import DEFAULT_METHOD
@@ -15,9 +14,8 @@ _FEW = 4  # with more methods than this, sentences summarise and do not list
 
 
 def _titles(results: Results, cases: pd.Series) -> str:
-    return listing(
-        [f"[{results.title(case)}]" if "," in results.title(case) else results.title(case) for case in cases.unique()]
-    )
+    titles = [results.title(case) for case in cases.unique()]
+    return "; ".join(titles[:8] + [f"and {len(titles) - 8:,} more"] * (len(titles) > 8))
 
 
 def _status(results: Results) -> list[str]:
@@ -61,6 +59,7 @@ def _agreement(results: Results) -> list[str]:
         if len(means):
             wins = means.groupby("case").idxmin().str[1].value_counts()
             tally = ", ".join(f"{method} on {n}" for method, n in wins.head(_FEW).items())
+            tally += f", others on {wins.iloc[_FEW:].sum()}" * (len(wins) > _FEW)
             said.append(
                 f"Closest to the truth in {metric.replace('_', ' ')}, of {counted(wins.sum(), 'dataset')}: {tally}."
             )

@@ -59,9 +59,7 @@ def _curves(page: Page, results: Results, runs: pd.DataFrame, suffix: str) -> No
         curves.key(figure, colours, drawn.line.tolist(), bool(drawn.bound.any()))
         page.figure(name + suffix, figure, f"{label.capitalize()}: the median, and the range over seeds.")
     if rates:
-        page.text(
-            "Growth, fitted to the larger sizes. Lower bounds are left out, and memory is above the smallest run's."
-        )
+        page.text("Growth, fitted to the larger sizes. Lower bounds are left out, and memory is what the fit adds.")
         page.table(pd.DataFrame(rates, columns=["dataset", "method", "quantity", "growth"]))
     if runs.case.nunique() <= 40:
         height = 0.8 + runs.case.nunique() * min(0.16 + 0.035 * runs.method.nunique(), 0.5)

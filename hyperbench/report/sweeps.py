@@ -44,10 +44,10 @@ def growth(sweep: Sweep, column: str) -> dict[str, str]:
     """Each line's fitted growth over its larger sizes, where overheads matter least."""
     rates = {}
     for line, runs in sweep.runs[~sweep.runs.bound].groupby("line", sort=False):
-        medians = runs.groupby("x")[column].median().dropna()
-        if column == "peak_memory_mb":  # above what the interpreter takes
-            medians = (medians - medians.min())[lambda excess: excess > 10]
-        medians = medians[medians > 0]
+        # What a fit adds to the interpreter's memory is lost in the allocator's slack below 10 MB.
+        quantity, least = ("added_memory_mb", 10) if column == "peak_memory_mb" else (column, 0)
+        medians = runs.groupby("x")[quantity].median()
+        medians = medians[medians > least]
         if len(medians := medians.iloc[-max(3, len(medians) // 2) :]) >= 3:
             x, y = medians.index.to_numpy(), np.log(medians.to_numpy(float))
             factor, exponent = np.exp(np.polyfit(x, y, 1)[0]), np.polyfit(np.log(x), y, 1)[0]

@@ -88,7 +88,8 @@ class RidgeMethod(HiddenMethod):
         trellis, base = self.compile(records)
         n_rates = records.n_traits * (trellis.lattice.n_states + 10 * records.n_traits)
         if n_rates > 2 * self.max_edges:
-            raise TooLarge(f"each of its steps would cost as much as {n_rates / 2:.3g} edges, past max_edges")
+            cost = f"its rates would cost as much as {n_rates / 2:.3g} edges"
+            raise TooLarge(f"{cost}, past its limit of {self.max_edges:.3g}; hyperhmm has no rates, and may fit")
         return Ridge(L2Model(trellis, base.rules), self.max_iterations), base
 
     def estimate(self, ridge: Ridge, base: Rates, penalty: float, recorder: tuning.Recorder) -> Estimate:
