@@ -3,9 +3,12 @@ description: >
   The study of Moen & Johnston 2023 (Bioinformatics 39:btac803). The fits of single, double and logic are the
   counterparts of its Figure 2, ovarian of Figure 3, tuberculosis of Figure 4, and the runtime table of its Table
   S1. "as published" is HyperTraPS with 2,000 sampled paths and the paper's Gaussian step, stopped by the paper's
-  rule; "exact, Gaussian" changes only the likelihood; "hypertraps" is this project's default. The paper runs one
-  chain, so the speed claims charge one chain's share of a run's time. Its drug names seem to be permuted against
+  rule, which is not convergence; "exact, Gaussian" changes only the likelihood; "hypertraps" is this project's default. The paper runs one
+  chain, so the speed claims charge one chain's share of a run's time. All the programs are this project's, so those
+  ratios compare algorithms and not the authors' code. Where the paper gives no number, the test's threshold is ours.
+  Its drug names seem to be permuted against
   the source table: its PZA is the table's STR, and its AMI the table's PRO.
+seeds: [0, 1]
 timeout_seconds: 900
 show: [single, double, logic, ovarian, tuberculosis]
 datasets:

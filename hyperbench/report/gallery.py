@@ -51,6 +51,10 @@ def _dataset(page: Page, results: Results, case: int, runs: pd.DataFrame) -> Non
         for ax, dynamics in zip(axes, fits.values(), strict=True):
             graphs.flux(ax, heaviest_edges(dynamics), traits)
         page.figure(f"{name}-flux", figure, wording.FLUX)
+        figure, axes = _titled(list(fits), 2.6 + names, graphs.arcs_size(len(traits)))
+        for ax, (title, dynamics) in zip(axes, fits.items(), strict=True):
+            graphs.follows(ax, dynamics.follows().values, orderings[title], traits)
+        page.figure(f"{name}-follows", figure, wording.FOLLOWS)
     if influences := {
         title: theta for title, theta in arrays("matrices.influence").items() if (theta != 0).sum() > len(theta)
     }:

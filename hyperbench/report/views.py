@@ -65,8 +65,7 @@ def follows(fit: Fit) -> View:
     return View(
         lambda ax: graphs.follows(ax, matrix.values, fit.matrices["ordering"], fit.traits),
         _arcs_size(fit),
-        "An arrow's width is the probability that its head comes directly after its tail. Traits are listed from "
-        "early to late, and faint arrows are left out." + _simulated(matrix.error),
+        wording.FOLLOWS + _simulated(matrix.error),
     )
 
 

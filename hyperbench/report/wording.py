@@ -5,6 +5,10 @@ from typing import Any
 
 BUBBLES = "A disc's area is the probability that the trait comes at that step; a ring adds one standard deviation."
 FLUX = "Dots are states, and an edge's width is the share of all paths that take it. Only the heaviest edges are drawn."
+FOLLOWS = (
+    "An arrow's width is the probability that its head comes directly after its tail. Traits are listed from "
+    "early to late, and faint arrows are left out."
+)
 OWN_GRAPH = "An arrow goes from a trait to one that it enables or speeds up (blue) or slows down (red)."
 
 

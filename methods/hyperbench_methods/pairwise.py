@@ -1,5 +1,6 @@
 """The L² model by penalised maximum likelihood, with and without influences between traits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
@@ -71,12 +72,13 @@ class Ridge:
         x[free] = found.x * units
         return replace(found, x=x)
 
-    def choose(self, parts: list[tuple[Array, Array]]) -> float:
+    def choose(self, parts: list[tuple[Array, Array]], log_prior: Callable[[float], float] = lambda _: 0.0) -> float:
         return tuning.choose_penalty(
             PENALTIES,
             parts,
             lambda weights, each, start: self.fit(weights, each, start).x,
             lambda x: self.model.likelihoods(x, self.work),
+            log_prior,
         )
 
 

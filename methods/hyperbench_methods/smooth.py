@@ -22,6 +22,11 @@ STRENGTHS = (10_000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
 _NEARBY = (3.0, 1.0, 1 / 3)
 
 
+def _penalty_prior(penalty: float) -> float:
+    """Log-normal about 1.5. On a small sample, cross-validation alone often picks a far too weak penalty."""
+    return -(float(np.log(penalty / 1.5) / 0.7) ** 2) / 2
+
+
 class HyperHMMSmooth(Pairwise):
     """The full hypercube, shrunk toward `pairwise`: it departs from it only where the data demand."""
 
@@ -49,7 +54,7 @@ class HyperHMMSmooth(Pairwise):
 
         if penalty is None or strength is None:
             parts = tuning.splits(records, trellis, self.folds, context.seed)
-            penalty = ridge.choose(parts) if penalty is None else penalty
+            penalty = ridge.choose(parts, _penalty_prior) if penalty is None else penalty
             strength = strength or self._choose_strength(trellis, parts, [centre(train, penalty) for train, _ in parts])
         prior = centre(trellis.weights(), penalty)
         elapsed = time.perf_counter() - begun
@@ -70,19 +75,11 @@ class HyperHMMSmooth(Pairwise):
         return EM(trellis, centre, self.tolerance, self.max_iterations, tails=False)
 
     def _choose_strength(self, trellis: Trellis, parts: list[tuple[Array, Array]], centres: list[Rates]) -> float:
-        """The best held-out strength, if it beats the strongest by more than a standard error."""
-        gains: list[Array] = []
-        weights: list[Array] = []
+        """The one with the best held-out likelihood. Of equals, the strongest."""
+        totals = np.zeros(len(STRENGTHS))
         for (train, test), centre in zip(parts, centres, strict=True):
+            em = self._em(trellis, centre)
             solutions: dict[int, Solution] = {}
-            self._em(trellis, centre).solve_many((Problem(train, each) for each in STRENGTHS), solutions.__setitem__)
-            fits = [trellis.parameters(solutions[k].table.p, solutions[k].bases) for k in range(len(STRENGTHS))]
-            scores = np.log(np.maximum([trellis.forward(p)[trellis.ends[test > 0]] for p in fits], 1e-300))
-            gains.append(scores - scores[0])
-            weights.append(test[test > 0])
-        if not gains:
-            return STRENGTHS[0]
-        gain, weight = np.hstack(gains), np.concatenate(weights)
-        total = gain @ weight
-        error = np.sqrt((gain - total[:, None] / weight.sum()) ** 2 @ weight)
-        return STRENGTHS[int(np.argmax(np.where(total > error + 1e-6, total, 0)))]
+            em.solve_many((Problem(train, each) for each in STRENGTHS), solutions.__setitem__)
+            totals += [em.log_likelihood(solutions[k], test) for k in range(len(STRENGTHS))]
+        return STRENGTHS[int(np.argmax(totals >= totals.max() - 1e-6))]

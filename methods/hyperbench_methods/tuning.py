@@ -76,8 +76,9 @@ def choose_penalty(
     parts: Sequence[tuple[Array, Array]],
     fit: Callable[[Array, float, Array | None], Array],
     likelihoods: Callable[[Array], Array],
+    log_prior: Callable[[float], float] = lambda _: 0.0,
 ) -> float:
-    """The penalty with the best held-out likelihood.
+    """The penalty with the best held-out likelihood, times its prior.
 
     Penalties are tried from the strongest down, each from the last one's fit, until two in a row are worse.
     """
@@ -86,6 +87,7 @@ def choose_penalty(
     for penalty in penalties if parts else ():
         fits = found = [fit(train, penalty, start) for (train, _), start in zip(parts, fits, strict=True)]
         total = sum(score(test, likelihoods(x)) for (_, test), x in zip(parts, found, strict=True))
+        total += log_prior(penalty)
         if total > best_score + 1e-6:
             best, best_score, worse = penalty, total, 0
         elif (worse := worse + 1) == 2:
