@@ -1,6 +1,7 @@
 """What memory a fit may take, and what it took."""
 
 import contextlib
+import ctypes
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,8 @@ def require(n_bytes: float, purpose: str) -> None:
 
 def reset_peak() -> float:
     """Start a new high-water mark, and return it. Only Linux can; elsewhere the mark is the process's."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # glibc keeps what earlier fits freed
+        ctypes.CDLL(None).malloc_trim(0)
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
     return peak_mb()

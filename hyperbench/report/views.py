@@ -120,7 +120,8 @@ def trace(fit: Fit) -> View | None:
         curves.trace(ax, fit.trace, best)
         curves.finish_trace(ax, best is not None)
 
-    return View(draw, (5, 3), "The fit's progress. The dot is where it stopped.")
+    sampled = wording.SAMPLED_TRACE * (fit.summary.get("likelihood") == "sampled")
+    return View(draw, (5, 3), f"The fit's progress. The dot is where it stopped.{sampled}")
 
 
 def disagreement(fit: Fit) -> View | None:

@@ -9,6 +9,7 @@ FOLLOWS = (
     "An arrow's width is the probability that its head comes directly after its tail. Traits are listed from "
     "early to late, and faint arrows are left out."
 )
+SAMPLED_TRACE = " A sampled likelihood is traced from four paths a record, which reads lower as the fit sharpens."
 OWN_GRAPH = "An arrow goes from a trait to one that it enables or speeds up (blue) or slows down (red)."
 
 

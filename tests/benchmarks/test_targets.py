@@ -77,7 +77,7 @@ def test_against_hyperhmm_cpp(name, bootstrap, target, public, record, tmp_path)
         *flags,
     ]
     theirs = run_program(command, tmp_path, 3600)
-    ours = median("fit_seconds", 9, records, "hyperhmm", bootstrap=bootstrap)
+    ours = median("fit_seconds", 101, records, "hyperhmm", bootstrap=bootstrap)
     fit = [
         sys.executable,
         "-m",
