@@ -57,7 +57,12 @@ def _curves(page: Page, results: Results, runs: pd.DataFrame, suffix: str) -> No
             rates += [(title, line, label, rate) for line, rate in growth(sweep, column).items()]
         drawn = pd.concat([sweep.runs for sweep in sweeps])
         curves.key(figure, colours, drawn.line.tolist(), bool(drawn.bound.any()))
-        page.figure(name + suffix, figure, f"{label[0].upper()}{label[1:]}: the median, and the range over seeds.")
+        page.figure(
+            name + suffix,
+            figure,
+            f"{label[0].upper()}{label[1:]}: the median, and the range over seeds."
+            + " It includes libraries that earlier runs loaded." * (name == "memory"),
+        )
     if rates:
         page.text("Growth, fitted to the larger sizes. Lower bounds are left out, and memory is what the fit adds.")
         page.table(pd.DataFrame(rates, columns=["dataset", "method", "quantity", "growth"]))
@@ -124,7 +129,8 @@ def convergence(page: Page, results: Results) -> None:
         figure,
         "The likelihood of the training data against time, for the first seed; a dot is where a run stopped. Where the "
         "optimum is certified, the axis is the distance to it. Samplers and penalised fits do not aim for it."
-        + wording.SAMPLED_TRACE * bool("likelihood" in first and (first.likelihood == "sampled").any()),
+        + wording.SAMPLED_TRACE
+        * bool("likelihood" in first and (first.likelihood == "sampled").any()),
     )
     sampled = [
         (title, own) for title, traces, _ in panels if (own := {k: v for k, v in traces.items() if "disagreement" in v})
