@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from hyperbench.errors import Refusal
+
+if TYPE_CHECKING:
+    from hyperbench.data.options import ReadOptions
 
 _READING = "Reading a file"
 
@@ -48,3 +51,12 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
             value = text
         found.setdefault(key, []).append(value)
     return {key: values[0] if len(values) == 1 else values for key, values in found.items()}
+
+
+def read_options(
+    tree: Tree, losses: Losses, missing: Missing, id_: Id, time: Time, ignore: Ignore, sheet: Sheet
+) -> "ReadOptions":
+    from hyperbench.data.options import ReadOptions
+
+    codes, ignored = tuple(missing or ()), tuple(ignore or ())
+    return ReadOptions(tree=tree, losses=losses, missing=codes, id=id_, time=time, ignore=ignored, sheet=sheet)

@@ -88,20 +88,11 @@ def compare(
 ) -> None:
     """Say which method predicts this data best."""
     from hyperbench import api
-    from hyperbench.data.options import ReadOptions
     from hyperbench.fitting.sources import records_of
     from hyperbench.plugins import registry
 
     registry.read_local(plugin or ())
-    options = ReadOptions(
-        tree=tree,
-        losses=losses,
-        missing=tuple(missing or ()),
-        id=id_,
-        time=time,
-        ignore=tuple(ignore or ()),
-        sheet=sheet,
-    )
+    options = a.read_options(tree, losses, missing, id_, time, ignore, sheet)
     records = records_of(data, options, seed=seed)
     notice(records.describe())
     made = _carry_out(api.comparison_plan(records, method or (), folds, seed, plugin or ()), out, jobs)

@@ -28,7 +28,6 @@ def fit(
 ) -> None:
     """Fit one method, and write its tables, figures and report."""
     from hyperbench import api
-    from hyperbench.data.options import ReadOptions
     from hyperbench.fitting.default import DEFAULT_METHOD, fit_named
     from hyperbench.fitting.sources import records_of
     from hyperbench.folder import OutputFolder
@@ -37,15 +36,7 @@ def fit(
     registry.read_local(plugin or ())
     OutputFolder(out, api.A_FIT)
     given, name = a.parse_settings(settings), method or DEFAULT_METHOD
-    options = ReadOptions(
-        tree=tree,
-        losses=losses,
-        missing=tuple(missing or ()),
-        id=id_,
-        time=time,
-        ignore=tuple(ignore or ()),
-        sheet=sheet,
-    )
+    options = a.read_options(tree, losses, missing, id_, time, ignore, sheet)
     records = records_of(data, options, bool(registry.methods.create(name, given).noise), seed)
     notice(records.describe())
     with progress(None, f"Fitting {name} (its first use compiles it)"):
