@@ -1,12 +1,32 @@
 """Hamiltonian dynamics inside a box, whose walls reflect. Float arrays are (n,) or (n, WIDTH): see `lanes`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.kernels.compile import kernel, lean_kernel
+from hyperbench.kernels.ladder import Bearings, Ladder, add_rung_force
 from hyperbench.kernels.lanes import WIDTH, absolute, fused, if_above, like, load, store
 from hyperbench.kernels.pairwise import Emissions, Events, Workspace, evaluate
 from hyperbench.kernels.passes import Graph
+
+
+class Target(NamedTuple):
+    """What the walkers move on: the exact likelihood, with these weights of its terms, in the box ±bound.
+
+    spread: (size, size), the inverse of the metric, or empty for the identity, which takes no ladder.
+    """
+
+    events: Events
+    emissions: Emissions
+    graph: Graph
+    weights: Array
+    work: Workspace
+    spread: Array
+    bound: float
+    ladder: Ladder
+    bearings: Bearings
 
 
 @kernel
@@ -24,7 +44,7 @@ def kick_and_drift(x: Array, v: Array, force: Array, kick: float, step: float, b
 
 
 @lean_kernel
-def _kick(v: Array, force: Array, kick: float, spread: Array) -> None:
+def multiply_into(v: Array, force: Array, kick: float, spread: Array) -> None:
     """v += kick · spread @ force, for a symmetric `spread`. Four rows at once, so that no sum waits for another."""
     n = len(v)
     for i in range(0, n, 4):
@@ -60,34 +80,22 @@ def _drift(x: Array, v: Array, left: float, bound: float, spread: Array) -> None
 
 
 @kernel
-def leapfrog(
-    events: Events,
-    emissions: Emissions,
-    graph: Graph,
-    weights: Array,
-    x: Array,
-    v: Array,
-    work: Workspace,
-    spread: Array,
-    step: float,
-    n: int,
-    bound: float,
-) -> None:
-    """n steps on the exact likelihood, in place, for WIDTH walkers. `work` ends with the values at the last point.
-
-    spread: (size, size), the inverse of the metric, or empty for the identity.
-    """
+def leapfrog(target: Target, x: Array, v: Array, step: float, n: int) -> None:
+    """n steps, in place, for WIDTH walkers. `target.work` ends with the values at the last point."""
+    ladder, work, spread, bound = target.ladder, target.work, target.spread, target.bound
     own_x, own_v = np.empty(len(x)), np.empty(len(x))
     for i in range(n + 1):
-        evaluate(events, emissions, graph, weights, x, work, i == n, True)
+        evaluate(target.events, target.emissions, target.graph, target.weights, x, work, i == n, True)
         kick = step if 0 < i < n else step / 2
         if not len(spread):
             kick_and_drift(x, v, work.gradient, kick, step if i < n else 0.0, bound)
             continue
-        _kick(v, work.gradient, kick, spread)
+        if len(ladder.landmarks):
+            add_rung_force(ladder, x, target.bearings, work.gradient)
+        multiply_into(v, work.gradient, kick, spread)
         for lane in range(WIDTH if i < n else 0):
             for k in range(len(x)):
                 own_x[k], own_v[k] = x[k, lane], v[k, lane]
-            _drift(own_x, own_v, step, bound, spread)
+            _drift(own_x, own_v, step * ladder.pace[0, lane], bound, spread)
             for k in range(len(x)):
                 x[k, lane], v[k, lane] = own_x[k], own_v[k]

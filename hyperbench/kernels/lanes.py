@@ -181,6 +181,7 @@ across = intrinsic(_across)  # the sum of a vector's lanes
 add_to_pair = intrinsic(_add_to_pair)  # (a, i, c, x, y): a[i] += c · x and a[i + 1] += c · y, in one instruction
 any_below = intrinsic(_any_below)  # whether x < y in some lane
 absolute = intrinsic(lambda _, x: _elementwise((x,), _llvm_function("fabs")))
+square_root = intrinsic(lambda _, x: _elementwise((x,), _llvm_function("sqrt")))
 log = intrinsic(lambda _, x: _elementwise((x,), _llvm_function("log")))
 fused = intrinsic(lambda _, a, b, c: _elementwise((a, b, c), _llvm_function("fmuladd")))  # a · b + c
 # if_above(x, y, a, b): a in the lanes where x > y, otherwise b

@@ -60,7 +60,7 @@ class Lanes(NamedTuple):
 
 
 @kernel
-def _exponentials(x: Array, out: Array) -> None:
+def exponentials(x: Array, out: Array) -> None:
     """exp to a relative 1e-13 for |x| ≤ 30, as a series for x / 64 squared six times: libm has no lanes."""
     for i in range(len(x)):
         small, value = load(x, i) * (1 / 64), like(x, 1.0)
@@ -136,7 +136,7 @@ def evaluate(
     """p[event] = rate / Σ rates of its state. ∂LL/∂log rate = count - p · Σ counts, passed on to the parent event."""
     ptr, parent, factor, allowed = events.ptr, events.parent, events.factor, events.allowed
     exp_x, rates, p, g, gradient = work.exp_x, work.rates, work.p, work.g, work.gradient
-    _exponentials(x, exp_x)
+    exponentials(x, exp_x)
     store(rates, len(parent), 1.0)
     for s in range(len(ptr) - 1):
         total = like(p, 0.0)

@@ -1,15 +1,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import hyperbench
 from hyperbench import Context, ExactLikelihood, Rates, Records, Refusal, SampledLikelihood, Subject
+from hyperbench.kernels import lanes
+from hyperbench.kernels.ladder import Bearings, Ladder, add_rung_force, log_density, take_bearings
 from hyperbench.metrics.flux import SpuriousFlux
 from hyperbench.plugins import registry
 from hyperbench_methods.hypertraps.ensemble import Ensemble
 from hyperbench_methods.hypertraps.monitor import Monitor, PaperRule
 from hyperbench_methods.hypertraps.moves import SampledPosterior
+from hyperbench_methods.hypertraps.tempering import landmarks
 from support import REFERENCE, ordering, snapshots
 
 GAUSSIAN = {"kernel": "gaussian", "sigma": 0.75}
@@ -53,20 +56,64 @@ def test_tempering_keeps_the_posterior():
     """As above, with so many records that a hotter walker's spread would be half as much again."""
     d = np.linspace(-20, 20, 20_001)
     weights = (20 - np.abs(d)) * expit(d) ** 30 * expit(-d) ** 10
-    mean = np.average(d, weights=weights)
-    ensemble = Ensemble(ExactLikelihood(snapshots(*["10"] * 30, *["01"] * 10)), 0, None, np.random.default_rng(0))
-    ensemble.temper()
-    draws = []
-    for step in range(1, 3201):
-        ensemble.step()
-        draws += list(ensemble.draws[:, 0] - ensemble.draws[:, 3]) if step > 200 and step % 8 == 0 else []
-    assert np.mean(draws) == pytest.approx(mean, abs=0.03)
+    mean, records = np.average(d, weights=weights), snapshots(*["10"] * 30, *["01"] * 10)
+    fit = hyperbench.fit(records, "hypertraps", temper="always", max_iterations=800, agreement=0)
+    draws = fit.dynamics.thetas[:, 0, 0] - fit.dynamics.thetas[:, 1, 1]
+    assert fit.summary["tempered"] and np.mean(draws) == pytest.approx(mean, abs=0.03)
     assert np.std(draws) == pytest.approx(np.average((d - mean) ** 2, weights=weights) ** 0.5, rel=0.06)
+
+
+def test_neither_shrinkage_nor_landmarks_reach_the_first_rung():
+    """Against draws from the prior, weighted by the likelihood. The landmarks all lie to one side."""
+    rng, records = np.random.default_rng(0), snapshots("110", "110", "101")
+    prior = rng.uniform(-10, 10, (400_000, 3, 3))
+    first = softmax(prior.diagonal(axis1=1, axis2=2), axis=1)
+    second = softmax(prior + prior.diagonal(axis1=1, axis2=2)[:, None] - 1e3 * np.eye(3), axis=2)
+    pairs = first[:, :, None] * second
+    weights = (pairs[:, 0, 1] + pairs[:, 1, 0]) ** 2 * (pairs[:, 0, 2] + pairs[:, 2, 0])
+    ensemble = Ensemble(ExactLikelihood(records), 0, None, rng)
+    for _ in range(50):
+        ensemble.step()
+    ensemble.temper(landmarks(rng.normal(size=(100, 3, 3)) + 3 * np.eye(3, k=1)))
+    draws = np.concatenate([ensemble.step() or ensemble.draws.copy() for _ in range(4000)][100:])
+    mean = np.average(prior.reshape(-1, 9), weights=weights, axis=0)
+    spread = np.average((prior.reshape(-1, 9) - mean) ** 2, weights=weights, axis=0) ** 0.5
+    assert draws.mean(axis=0) == pytest.approx(mean, abs=0.35) and draws.std(axis=0) == pytest.approx(spread, rel=0.04)
+
+
+def test_a_rungs_force_is_the_slope_of_its_density():
+    rng, width = np.random.default_rng(0), lanes.WIDTH
+    ladder = Ladder(
+        *rng.uniform(0.5, 3, (4, 1, width)),
+        landmarks(rng.normal(size=(50, 4, 4))).directions[:3],
+        rng.random((3, width)),
+    )
+    at, x, force = (
+        Bearings(*(np.zeros((n, width)) for n in (16, 1, 3, 4))),
+        rng.normal(size=(18, width)),
+        np.zeros((18, width)),
+    )
+
+    def densities(x):
+        take_bearings(ladder, x, at)
+        return np.array([log_density(ladder, rung, at, np.zeros(width), rung) for rung in range(width)])
+
+    add_rung_force(ladder, x, at, force)
+    slopes = [(densities(x + nudge) - densities(x - nudge)) / 2e-5 for nudge in 1e-5 * np.eye(18)[:, :, None]]
+    assert force == pytest.approx(np.array(slopes) * ladder.pace, abs=1e-6)
+
+
+def test_a_rare_mode_gets_a_landmark():
+    rng = np.random.default_rng(0)
+    common, rare = (3 * (np.eye(6, k=k) - np.eye(6, k=-k)) for k in (1, 3))
+    found = landmarks(np.r_[[common] * 990, [rare] * 10][rng.permutation(1000)] + rng.normal(size=(1000, 6, 6)))
+    assert (found.directions @ rare.ravel()).max() > 0.8 * np.linalg.norm(rare)
+    assert found.shares.sum() == pytest.approx(1)
 
 
 def test_it_tempers_walkers_that_stay_apart():
     records = hyperbench.simulate("logic", n_records=20_000).records
-    fits = [hyperbench.fit(records, "hypertraps", max_iterations=330, temper=each).summary for each in (True, False)]
+    fits = [hyperbench.fit(records, "hypertraps", max_iterations=330, temper=how).summary for how in ("auto", "never")]
     assert [fit["tempered"] for fit in fits] == [True, False] and fits[1]["r_hat"] > 1.4
 
 

@@ -16,11 +16,10 @@ from hyperbench_methods.hypertraps.moves import (
     PathHamiltonian,
     PathPosterior,
     SampledPosterior,
-    TemperedHamiltonian,
 )
+from hyperbench_methods.hypertraps.tempering import Landmarks, Tempering
 
 EXACT_ORDERINGS = 12  # traits; past this a draw's ordering matrix is simulated
-_HOTTEST = 0.4  # the lowest power of the likelihood. Neighbours then change places about every second time
 
 
 class Ensemble:
@@ -34,10 +33,12 @@ class Ensemble:
         rng: np.random.Generator,
     ) -> None:
         self.rng = rng
+        self._plain: ExactHamiltonian | None = None
         self.posterior: ExactPosterior | SampledPosterior | PathPosterior
         if isinstance(likelihood, ExactLikelihood):
             self.posterior = exact = ExactPosterior(likelihood)
-            self.move: Any = ExactHamiltonian(exact)
+            self._plain = ExactHamiltonian(exact)
+            self.move: Any = self._plain
         elif sigma is None:
             self.posterior = paths = PathPosterior(likelihood)
             self.move = PathHamiltonian(paths)
@@ -50,7 +51,7 @@ class Ensemble:
         self._sums = (
             CubeSums(likelihood.n_traits, likelihood.family.rules) if likelihood.n_traits <= EXACT_ORDERINGS else None
         )
-        self.n_steps = self.n_moved = self._earlier_evaluations = 0
+        self.n_steps, self.n_moved, self._earlier_evaluations = 0, 0.0, 0
         self.draws = start.copy()
         self._begin(start)
 
@@ -60,14 +61,15 @@ class Ensemble:
         self.state = emcee.State(start, random_state=np.random.RandomState(self.rng.integers(2**32)).get_state())
         self._steps = sampler.sample(self.state, iterations=None, store=False, skip_initial_state_check=True)
 
-    def temper(self) -> None:
+    @property
+    def can_temper(self) -> bool:
+        return self._plain is not None and self._plain.metric is not None
+
+    def temper(self, landmarks: Landmarks) -> None:
         """From now on only the first walker samples the posterior. The others carry it between the modes."""
-        assert isinstance(self.posterior, ExactPosterior)
-        self._earlier_evaluations, self.posterior = (
-            self.evaluations,
-            ExactPosterior(self.posterior.likelihood, _HOTTEST),
-        )
-        self.move = TemperedHamiltonian(self.posterior)
+        assert self._plain is not None
+        self._earlier_evaluations = self.evaluations
+        self.move = Tempering(self._plain, self.state.coords, landmarks, self.rng)
         self._begin(self.state.coords)
 
     def step(self) -> None:
@@ -75,11 +77,11 @@ class Ensemble:
         before = self.state.coords[:, 0].copy()
         self.state = next(self._steps)
         self.n_steps += 1
-        self.n_moved += int((self.state.coords[:, :1] != before).all(axis=1).sum())  # changing places is no move
-        if isinstance(self.move, TemperedHamiltonian):
-            self.draws[self.n_steps % len(self.draws)] = self.state.coords[0]
+        if isinstance(self.move, Tempering):
+            self.draws[:], moved = self.move.draws, self.move.moved
         else:
-            self.draws[:] = self.state.coords
+            self.draws[:], moved = self.state.coords, (self.state.coords[:, 0] != before).sum()
+        self.n_moved += float(moved)
 
     def orderings(self, draws: Array, n_paths: int) -> Array:
         """(draws, trait, step). Past `EXACT_ORDERINGS` traits each is from so many paths."""
@@ -94,6 +96,6 @@ class Ensemble:
     @property
     def evaluations(self) -> int:
         """Of the likelihood, or of it and its gradient."""
-        if isinstance(self.move, Hamiltonian):
+        if isinstance(self.move, Hamiltonian | Tempering):
             return self._earlier_evaluations + self.move.evaluations
         return self.n_steps * len(self.draws)

@@ -20,7 +20,7 @@ from hyperbench.plugins.contracts import Context, Estimate
 from hyperbench.plugins.diagnostics import Mixing
 from hyperbench_methods.hidden import HiddenMethod
 from hyperbench_methods.hypertraps.ensemble import EXACT_ORDERINGS, Ensemble
-from hyperbench_methods.hypertraps.run import AGREED, PAPERS_RULE, Run, Stops
+from hyperbench_methods.hypertraps.run import AGREED, PAPERS_RULE, Run, Stops, Temper
 
 _DEFAULT_SECONDS = 60.0
 _AUTO_EDGES = 300_000  # `auto` samples paths past this, if the data allows
@@ -41,7 +41,7 @@ class HyperTraPS(HiddenMethod):
     sigma: float = Field(0.25, gt=0, description="the Gaussian step; the paper has 0.75 for synthetic data")
     ensembles: int = Field(4, ge=2, le=64, description="independent ensembles")
     agreement: float = Field(0.02, ge=0, description="converged needs the ensembles' orderings this close")
-    temper: bool = Field(True, description="go on with parallel tempering if the walkers stay in separate modes")
+    temper: Temper = Field("auto", description="go on with parallel tempering; auto: if walkers stay in separate modes")
     stop: Literal["agreement", "paper"] = Field("agreement", description="paper: stop at the paper's rule too")
     max_seconds: float | None = Field(None, gt=0, description="by default 60, unless max_iterations is set")
     fold_seconds: float | None = Field(None, gt=0, description="for a fold of a cross-validation; by default as above")
@@ -61,10 +61,11 @@ class HyperTraPS(HiddenMethod):
         return super().skip(records)
 
     def for_warm_up(self) -> Any:
+        budget = {"max_iterations": 20, "max_seconds": None, "fold_seconds": None, "paths": 20}
         return (
             super()
             .for_warm_up()
-            .model_copy(update={"max_iterations": 20, "max_seconds": None, "fold_seconds": None, "paths": 20})
+            .model_copy(update=budget | {"temper": "never" if self.temper == "never" else "always"})
         )
 
     def takes_any_width(self, records: Records) -> bool:
@@ -103,7 +104,7 @@ class HyperTraPS(HiddenMethod):
             self.max_iterations or np.inf,
             self.stop == "paper",
         )
-        run = Run(ensembles, stops, begun, may_temper=self.temper and exact is not None and not gaussian)
+        run = Run(ensembles, stops, begun, self.temper)
         reason, diagnosis = run.finish(context.threads)
         likelihood, draws = ensembles[0].posterior.likelihood, run.monitor.kept_draws()
         most = int(np.clip(_KEPT_BYTES / draws[0].nbytes, 8, 4000 if n <= EXACT_ORDERINGS else 200))

@@ -60,8 +60,15 @@ class Monitor:
         """The number of checkpoints that are not kept."""
         return int(self._kept().start * self.size)
 
+    def _draws(self, batches: slice) -> Array:
+        return np.concatenate(self.draws[batches]).reshape(-1, self.draws[0].shape[-1])
+
+    def draws_after(self, checkpoints: int) -> Array:
+        """Or the latest, if there are not so many."""
+        return self._draws(slice(min(checkpoints // self.size, len(self.draws) - 1), None))
+
     def kept_draws(self) -> Array:
-        return np.concatenate(self.draws[self._kept()]).reshape(-1, self.draws[0].shape[-1])
+        return self._draws(self._kept())
 
     def diagnose(self, agreement: float = np.inf) -> Diagnosis:
         """Only the disagreement is worked out while it is above `agreement`."""

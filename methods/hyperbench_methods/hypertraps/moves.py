@@ -7,7 +7,8 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.kernels import lanes
-from hyperbench.kernels.hamiltonian import kick_and_drift, leapfrog
+from hyperbench.kernels.hamiltonian import Target, kick_and_drift, leapfrog
+from hyperbench.kernels.ladder import Bearings, Ladder
 from hyperbench.kernels.rate_paths import sampled_log_reach
 from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.likelihood.sampled import SampledLikelihood
@@ -16,9 +17,11 @@ from hyperbench_methods.hypertraps.metric import MOST_PARAMETERS, Metric
 BOUND = 10.0  # the prior is uniform on [-BOUND, BOUND]
 TUNING_STEPS = 100
 TRACED_PATHS = 4  # for each record, when a sampled likelihood is only traced
-_TARGET_ACCEPTANCE = 0.75
+TARGET_ACCEPTANCE = 0.75
 _MEASURED_AT = (0, 8, 16, 24, 32, 44, 56, 70)  # moves
 _NUDGE = 1e-5
+_NONE, _ONES = np.zeros((0, 0)), np.ones((1, lanes.WIDTH))
+_NO_LADDER = Ladder(_ONES, _ONES, 0 * _ONES, 0 * _ONES, _NONE, _NONE), Bearings(*[_NONE] * 4)
 _SWEEPS = (3, 9)  # over the paths between two trajectories. It varies, since a second move tends to undo the first
 
 
@@ -63,7 +66,7 @@ class Hamiltonian(emcee.moves.Move):  # type: ignore[misc]
         accepted = random.random(len(x)) < chance
         self.moves, self.evaluations = self.moves + 1, self.evaluations + (n + 1) * len(x)
         if self.moves <= TUNING_STEPS:
-            self.step = min(self.step * np.exp((chance.mean() - _TARGET_ACCEPTANCE) * 2 / self.moves**0.5), 2.0)
+            self.step = min(self.step * np.exp((chance.mean() - TARGET_ACCEPTANCE) * 2 / self.moves**0.5), 2.0)
         return self.update(state, emcee.State(x, log_prob=density), accepted), accepted
 
 
@@ -72,13 +75,11 @@ class ExactPosterior:
 
     walkers = lanes.WIDTH
 
-    def __init__(self, likelihood: ExactLikelihood, hottest: float = 1.0) -> None:
-        """hottest: the power of the likelihood for the last walker. That of the first is 1."""
-        self.powers = powers = np.geomspace(1, hottest, lanes.WIDTH)
+    def __init__(self, likelihood: ExactLikelihood) -> None:
         self.likelihood, self.work = likelihood, likelihood.workspace(lanes.WIDTH)
         self.x, self.v = lanes.zeros(likelihood.size, lanes.WIDTH), lanes.zeros(likelihood.size, lanes.WIDTH)
         self.weights = lanes.zeros(len(likelihood.weights()), lanes.WIDTH)
-        self.weights[:] = likelihood.weights()[:, None] * powers
+        self.weights[:] = likelihood.weights()[:, None]
 
     def __call__(self, x: Array) -> Array:
         self.x[:] = x.T.clip(-BOUND, BOUND)
@@ -87,7 +88,7 @@ class ExactPosterior:
 
     def log_likelihoods(self, x: Array) -> Array:
         self(x)
-        return np.asarray(self.work.values[0] / self.powers)
+        return np.array(self.work.values[0])
 
     def curvature(self, x: Array) -> Array:
         """Minus the second derivatives, averaged over the walkers."""
@@ -162,32 +163,17 @@ class ExactHamiltonian(Hamiltonian):
     def kinetic_energy(self, v: Array) -> Array:
         return super().kinetic_energy(v if self.metric is None else v @ self.metric.inverse_root)
 
-    def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
+    def target(self) -> Target:
         own, exact = self.posterior, self.posterior.likelihood
+        spread = _NONE if self.metric is None else self.metric.spread
+        return Target(exact.events, exact.emissions, exact.graph, own.weights, own.work, spread, BOUND, *_NO_LADDER)
+
+    def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
+        own = self.posterior
         own.x[:], own.v[:] = x.T, v.T
-        spread = np.zeros((0, 0)) if self.metric is None else self.metric.spread
-        leapfrog(
-            exact.events, exact.emissions, exact.graph, own.weights, own.x, own.v, own.work, spread, step, n, BOUND
-        )
+        leapfrog(self.target(), own.x, own.v, step, n)
         x[:], v[:] = own.x.T, own.v.T
         return np.asarray(own.work.values.sum(axis=0))
-
-
-class TemperedHamiltonian(ExactHamiltonian):
-    """After each trajectory, neighbours in power offer to change places: the odd pairs and the even ones in turn."""
-
-    duration = 8.0
-
-    def propose(self, model: Any, state: Any) -> tuple[Any, Array]:
-        state, accepted = super().propose(model, state)
-        powers, values = self.posterior.powers, self.posterior.log_likelihoods(state.coords)
-        cold, order = np.arange(self.moves % 2, len(powers) - 1, 2), np.arange(len(powers))
-        gains = (powers[cold] - powers[cold + 1]) * (values[cold + 1] - values[cold])
-        cold = cold[np.log(model.random.random(len(cold))) < gains]
-        order[cold], order[cold + 1] = cold + 1, cold
-        state.coords[:] = state.coords[order]
-        state.log_prob[:] = (state.log_prob - powers * values)[order] + powers * values[order]
-        return state, accepted
 
 
 class PathHamiltonian(Hamiltonian):

@@ -2,21 +2,24 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from hyperbench import progress
 from hyperbench.arrays import Array
+from hyperbench_methods.hypertraps import tempering
 from hyperbench_methods.hypertraps.ensemble import Ensemble
 from hyperbench_methods.hypertraps.monitor import Diagnosis, Monitor, PaperRule
 from hyperbench_methods.hypertraps.moves import TUNING_STEPS, Hamiltonian
 
+Temper = Literal["auto", "always", "never"]
 AGREED, PAPERS_RULE = "ensembles agree", "the paper's rule"
 _R_HAT, _ESS = 1.05, 400
 _GAUSSIAN_THINNING, _PAPER_LOOK = 20, 100  # steps between checkpoints, and between looks of the paper's rule
-_TRIALS = (150, 300, 600, 1200, 2400)  # steps, after which tempering may start
+_TRIALS = tuple(150 * 2**k for k in range(20))  # steps, after which tempering may start, or start again
 _TEMPERING_COST = 800  # it takes at least about as long as so many plain steps
+_LOST = 50  # steps in which the walkers are still on their way to the modes
 _FAR_APART = 1.4  # R-hat
 
 
@@ -32,8 +35,8 @@ class Stops(NamedTuple):
 class Run:
     """`marks` has the steps, seconds, log-likelihood and disagreement at each look. `begun` is by `perf_counter`."""
 
-    def __init__(self, ensembles: list[Ensemble], stops: Stops, begun: float, may_temper: bool) -> None:
-        self.ensembles, self.stops, self.begun, self.may_temper = ensembles, stops, begun, may_temper
+    def __init__(self, ensembles: list[Ensemble], stops: Stops, begun: float, temper: Temper) -> None:
+        self.ensembles, self.stops, self.begun, self.temper = ensembles, stops, begun, temper
         self.n_chains, self.tempered = sum(len(each.draws) for each in ensembles), False
         tunes, n = isinstance(ensembles[0].move, Hamiltonian), ensembles[0].posterior.likelihood.n_traits
         self.monitor = Monitor(8 * n * n * (self.n_chains + 2 * len(ensembles)), TUNING_STEPS if tunes else 0)
@@ -79,18 +82,33 @@ class Run:
         return mixed and tuned and diagnosis.disagreement <= self.stops.agreement
 
     def _held_by_modes(self) -> bool:
-        """Whether R-hat is far from passing, and further than the disagreement is, which tempering slows down."""
+        """Whether R-hat is far from passing, and further than the disagreement is, which tempering slows down.
+
+        Once it is tempered: whether so much is left to do that starting again costs little.
+        """
         diagnosis = self.monitor.diagnose()
         longer = (diagnosis.r_hat**2 - 1) / (_R_HAT**2 - 1)  # R-hat² - 1 falls as one over the steps
-        if (longer - 1) * (self.steps - self.monitor.burn_in) < _TEMPERING_COST:
+        to_go = (longer - 1) * (self.steps - self.monitor.burn_in)
+        if self.tempered:
+            return to_go > 3 * self.steps
+        if to_go < _TEMPERING_COST:
             return False
         return diagnosis.r_hat > _FAR_APART or longer * self.stops.agreement**2 > diagnosis.disagreement**2
 
+    def _should_temper(self) -> bool:
+        if self.temper == "never" or not self.ensembles[0].can_temper:
+            return False
+        if self.temper == "always" and not self.tempered:
+            return self.steps >= min(_TRIALS[0], self.stops.steps / 2)
+        return self.steps in _TRIALS and self._held_by_modes()
+
     def _temper(self) -> None:
+        """Start tempering, or start it afresh. The ensembles share the modes that any has found."""
+        draws = self.monitor.draws_after(_LOST)
+        marks = tempering.landmarks(self.ensembles[0].posterior.likelihood.theta(draws))
         for each in self.ensembles:
-            each.temper()
-        self.thinning, self.may_temper, self.tempered = len(self.ensembles[0].draws), False, True
-        self.monitor.tuning = self.steps + TUNING_STEPS // self.thinning + 1
+            each.temper(marks)
+        self.tempered, self.monitor.tuning = True, self.steps + tempering.TUNING_STEPS
 
     def finish(self, threads: int) -> tuple[str, Diagnosis]:
         """Why it stopped, and how well it had mixed."""
@@ -104,7 +122,7 @@ class Run:
                     diagnosis, next_look = self._look(bool(reason)), self.steps * 1.25
                     if reason := AGREED if self._agree(diagnosis) else reason:
                         return reason, diagnosis
-                if self.may_temper and self.steps in _TRIALS and self._held_by_modes():
+                if self._should_temper():
                     self._temper()
 
     def details(self) -> dict[str, Any]:
