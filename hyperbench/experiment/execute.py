@@ -10,6 +10,7 @@ from hyperbench.archive import Damaged
 from hyperbench.data.records import counted
 from hyperbench.experiment.backends import Backend
 from hyperbench.experiment.plan import Plan, Run
+from hyperbench.experiment.shared_folds import run_sharing_folds
 from hyperbench.experiment.store import Store
 from hyperbench.experiment.task import LEFT_OUT, SMALLER_TIMED_OUT, Result, Task
 from hyperbench.experiment.time_limit import TimeLimit
@@ -73,7 +74,12 @@ def execute(
             if all(_size(run, name) >= _size(smaller, name) for name in run.sizes):
                 size = ", ".join(f"{name} = {value}" for name, value in smaller.sizes.items())
                 return Result.without_fit("skipped", f"{SMALLER_TIMED_OUT} ({size}) timed out")
-        result = limit.run(run.key, run.work) if limit else backend.run(run.work)
+        if limit:
+            result = limit.run(run.key, run.work)
+        elif backend.slots > 1 and len(plan.data) == 1:  # among the runs on several datasets, there is work for all
+            result = run_sharing_folds(run.work, backend, pool)
+        else:
+            result = backend.run(run.work)
         result.values["limits"] = _limits(run.work)
         return result
 

@@ -19,7 +19,8 @@ from hyperbench.experiment import provenance
 from hyperbench.experiment.keys import code_digest
 from hyperbench.fitting.fit import Fit
 from hyperbench.fitting.run import fit_method
-from hyperbench.fitting.validation import cross_validate, experiment_folds, scored_blocks, scored_places
+from hyperbench.fitting.timing import warm_up
+from hyperbench.fitting.validation import FoldScores, experiment_folds, joined, score_fold, scored_blocks, scored_places
 from hyperbench.metrics.scoring import score_all
 from hyperbench.models.dynamics import Dynamics, Matrix
 from hyperbench.models.storage import from_arrays, to_arrays
@@ -46,6 +47,7 @@ class Task:
 
     `instance` is the pickled method, if it was given as an object. Otherwise `method` and `settings` make it.
     `metrics` are used only on a fit that is too large to store, and so are no part of the run's key.
+    `only_fold` leaves out the fit and the other folds. `fold_of` then reads the result.
     """
 
     method: str
@@ -62,6 +64,16 @@ class Task:
     instance: bytes | None = None
     warm_up_settings: bool = False
     allowance: Allowance = Allowance()  # noqa: RUF009 (immutable)
+    only_fold: int | None = None
+
+    def fold(self) -> Array:
+        """Of each record, or each tip."""
+        return experiment_folds(self.records, self.folds or 1, self.seed)
+
+    def fold_numbers(self) -> list[int]:
+        """None if there is nothing to hold out."""
+        numbers = np.unique(self.fold()).tolist() if self.folds else []
+        return numbers if len(numbers) > 1 else []
 
 
 @dataclass
@@ -121,6 +133,8 @@ def perform(task: Task, announce: Callable[[str], None]) -> Result:
             raise RuntimeError("the worker's code differs from the runner's. Install the same versions on both")
         if task.warm_up_settings:
             method = method.for_warm_up() or method
+        if task.only_fold is not None:
+            return _perform_fold(task, task.only_fold, method, announce)
         return _perform(task, method, announce)
     except Refusal as error:
         return Result.without_fit("skipped", error)
@@ -144,14 +158,37 @@ def _perform(task: Task, method: Method, announce: Callable[[str], None]) -> Res
             result.arrays["replicates"] = _pack_replicates(fit.replicates)
     if task.truth is not None:
         _compare_with_truth(result, fit, from_arrays(task.truth, "truth"), task.metrics)
-    if task.folds and len(np.unique(fold := experiment_folds(records, task.folds, task.seed))) > 1:
-        scores, result.values["unconverged_folds"], error = cross_validate(method, records, fold, task.seed, announce)
-        result.values |= {"held_out_monte_carlo_error": error} if error else {}
-        if len(scores):
-            result.arrays |= {"held_out": scores, "blocks": scored_blocks(records, fold)}
-            result.arrays["scored"] = scored_places(records, fold)
+    if numbers := task.fold_numbers():
+        method, fold = method.for_records(records), task.fold()
+        add_held_out(result, task, [score_fold(method, records, fold, k, task.seed, announce) for k in numbers])
     result.values = plain(result.values)
     return result
+
+
+def _perform_fold(task: Task, number: int, method: Method, announce: Callable[[str], None]) -> Result:
+    if reason := method.skip(task.records):
+        raise Refusal(reason)
+    method = method.for_records(task.records)
+    announce("warm-up")
+    warm_up(method, task.records)
+    scores, places, converged, error = score_fold(method, task.records, task.fold(), number, task.seed, announce)
+    values = {"status": "ok", "reason": "", "converged": converged, "error": error}
+    return Result(values, {"scores": scores, "places": places})
+
+
+def fold_of(result: Result) -> FoldScores:
+    return FoldScores(**result.arrays, converged=result.values["converged"], error=result.values["error"])
+
+
+def add_held_out(result: Result, task: Task, folds: list[FoldScores]) -> None:
+    if not folds:
+        return
+    scores, result.values["unconverged_folds"], error = joined(folds)
+    result.values |= {"held_out_monte_carlo_error": error} if error else {}
+    if len(scores):
+        fold = task.fold()
+        result.arrays |= {"held_out": scores, "blocks": scored_blocks(task.records, fold)}
+        result.arrays["scored"] = scored_places(task.records, fold)
 
 
 def _compare_with_truth(result: Result, fit: Fit, truth: Dynamics, metrics: tuple[str, ...]) -> None:

@@ -1,6 +1,7 @@
 """Cross-validation: every record is scored by a fit that never saw it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,31 +49,44 @@ class HeldOut(NamedTuple):
     error: float
 
 
-def cross_validate(
-    method: Method, records: Records, fold: Array, seed: int, announce: Callable[[str], None] = lambda _: None
-) -> HeldOut:
-    """There is a score for each record in order or, on a tree, for each tip that `HeldOutTips` makes a pair of."""
-    variance = 0.0
-    method, scores, places, n_unconverged = method.for_records(records), [np.zeros(0)], [np.zeros(0)], 0
-    for k in np.unique(fold):
-        announce(f"fold {k + 1}")
-        training, held_out, own = _split(records, fold == k)
-        if not held_out.n_records:
-            continue
-        with threadpool_limits(1):
-            estimate = Estimate(Rates.uniform(records.n_traits))  # for a tree whose other tips have no trait
-            if training.n_records:
-                estimate = method.fit(training, Context(derive_seed(seed, "method", int(k)), intervals=False))
-            announce("scoring")
-            values, error = estimate.dynamics.scores(held_out)
-        scores.append(values)
-        variance += error**2
-        places.append(own)
-        n_unconverged += not estimate.converged
-    values = np.concatenate(scores)[np.argsort(np.concatenate(places))]
-    if np.isnan(values).any():
+class FoldScores(NamedTuple):
+    """Of the records at `places`. `error` is the Monte Carlo error of their sum."""
+
+    scores: Array
+    places: Array
+    converged: bool
+    error: float
+
+
+def score_fold(
+    method: Method, records: Records, fold: Array, number: int, seed: int, announce: Callable[[str], None]
+) -> FoldScores:
+    """`method` is as `Method.for_records` gives it for all the records."""
+    announce(f"fold {number + 1}")
+    training, held_out, places = _split(records, fold == number)
+    if not held_out.n_records:
+        return FoldScores(np.zeros(0), places, True, 0.0)
+    with threadpool_limits(1):
+        estimate = Estimate(Rates.uniform(records.n_traits))  # for a tree whose other tips have no trait
+        if training.n_records:
+            estimate = method.fit(training, Context(derive_seed(seed, "method", number), intervals=False))
+        announce("scoring")
+        scores, error = estimate.dynamics.scores(held_out)
+    if np.isnan(scores).any():
         raise ValueError("a held-out score is not a number")
-    return HeldOut(values, n_unconverged, variance**0.5 / max(len(values), 1))
+    return FoldScores(scores, places, bool(estimate.converged), float(error))
+
+
+def joined(parts: Sequence[FoldScores]) -> HeldOut:
+    """There is a score for each record in order or, on a tree, for each tip that `HeldOutTips` makes a pair of."""
+    scores, places, converged, errors = zip(*parts, strict=True)
+    values = np.concatenate(scores)[np.argsort(np.concatenate(places))]
+    return HeldOut(values, converged.count(False), math.hypot(*errors) / max(len(values), 1))
+
+
+def cross_validate(method: Method, records: Records, fold: Array, seed: int) -> HeldOut:
+    method = method.for_records(records)
+    return joined([score_fold(method, records, fold, k, seed, lambda _: None) for k in np.unique(fold).tolist()])
 
 
 def standard_error(values: Array, block: Array) -> float:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -241,3 +242,40 @@ def test_a_store_of_format_1_opens(tmp_path):
         len(report.scores) == 2
         and json.loads((tmp_path / "old/store/manifest.json").read_text())["format_version"] == 1
     )
+
+
+def test_an_idle_worker_takes_a_slow_methods_folds(tmp_path):
+    """The fit goes on only once a fold has run, so another process must have run it."""
+    (tmp_path / "waits.py").write_text(
+        f"""
+import pathlib, time
+import numpy as np
+from hyperbench import Estimate, Method, Rates
+
+class Waits(Method):
+    '''Waits for a fold.'''
+    breaks: bool = False
+
+    def for_warm_up(self):
+        return None
+
+    def fit(self, records, context):
+        sign = pathlib.Path({str(tmp_path)!r}) / str(self.breaks)
+        while context.intervals and not sign.exists():
+            time.sleep(0.01)
+        sign.touch()
+        assert context.intervals or not self.breaks, "in a fold"
+        return Estimate(Rates(np.zeros((3, 3))))
+"""
+    )
+    spec = {"folds": 3, "timeout_seconds": 60, "plugins": [str(tmp_path / "waits.py")], "show": []}
+    spec["datasets"] = [{"name": "single", "n_traits": 3, "n_records": 12}]
+    well, broken = (
+        hyperbench.run(
+            {**spec, "methods": [{"name": "waits", "breaks": each}]}, tmp_path / f"out{each}", jobs=2, allow_code=True
+        )
+        for each in (False, True)
+    )
+    sizes = hyperbench.simulate("single", n_traits=3, n_records=12).records.states.sum(axis=1)
+    assert well.scores.held_out_log_likelihood[0] == pytest.approx(-np.log(3) * np.isin(sizes, (1, 2)).mean())
+    assert broken.runs.status[0] == "failed" and "in a fold" in broken.runs.reason[0]
