@@ -9,8 +9,8 @@ from .api.fits import fit as fit
 from .api.fits import read as read
 from .api.fits import simulate as simulate
 from .api.fits import write_fit as write_fit
+from .api.rebuild import rebuild as rebuild
 from .api.stored import load as load
-from .api.stored import rebuild as rebuild
 from .contrasts.contrast import Contrast as Contrast
 from .data.noise import Noise as Noise
 from .data.records import Records as Records

@@ -1,6 +1,7 @@
 """Errors that are messages for the user, not faults of the program."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +19,15 @@ class TooLarge(Refusal):
 
 class BrokenPlugin(Exception):
     """A plugin that does not import. The real error is in the message, and is the cause."""
+
+
+@contextmanager
+def refusals_opening(opening: str) -> Iterator[None]:
+    """Make a whole sentence of a refusal that gives only its cause."""
+    try:
+        yield
+    except Refusal as error:
+        raise type(error)(f"{opening}: {str(error).rstrip('.')}.") from None
 
 
 def nearest(name: object, valid: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from pydantic import Field
 from hyperbench.data.options import ReadOptions
 from hyperbench.data.read import read_records
 from hyperbench.data.records import Records
+from hyperbench.data.subsets import with_traits
 from hyperbench.plugins.contracts import Data, Dataset
 from hyperbench_datasets import downloads
 
@@ -32,7 +33,7 @@ TestCohort = Literal[
 
 def _commonest(records: Records, n_traits: int) -> Records:
     kept = np.argsort(-records.states.sum(axis=0), kind="stable")[:n_traits]
-    return replace(records, traits=tuple(records.traits[j] for j in kept), states=records.states[:, kept])
+    return with_traits(records, kept.tolist())
 
 
 class Real(Dataset):

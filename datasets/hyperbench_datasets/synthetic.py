@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data import limits
-from hyperbench.data.noise import Noise
+from hyperbench.data.noise import Noise, misrecorded
 from hyperbench.data.phylogeny import tree_records
 from hyperbench.data.records import UNKNOWN, Records, Tree, numbered_traits
 from hyperbench.models.chain import Chain
@@ -97,17 +97,17 @@ class Synthetic(Dataset):
     def _recorded(self, true: Array, rng: np.random.Generator) -> Array:
         states, errors = true.astype(np.int8), self.errors
         if errors or self.missing:
-            states ^= rng.random(true.shape) < np.where(true, errors.false_negative, errors.false_positive)
+            states[:] = misrecorded(true, errors.false_positive, errors.false_negative, rng)
             states[rng.random(true.shape) < self.missing] = UNKNOWN
         return states
 
     def _on_tree(self, truth: Chain, rng: np.random.Generator, errors_rng: np.random.Generator) -> Records:
         parents, lengths = clock.yule_tree(self._size, rng)
         names = np.array([f"t{tip + 1}" for tip in range(self._size)], object)
-        bare = Tree(parents, names, np.zeros((self._size, self.n_traits), np.int8), lengths)
+        blank = Tree(parents, names, np.zeros((self._size, self.n_traits), np.int8), lengths)
         root = np.zeros(self.n_traits, np.bool_)
-        true = along_tree(clock.changing(truth, self.loss_rate), root, parents, lengths, rng)[bare.tips]
-        return tree_records(replace(bare, tip_states=self._recorded(true, errors_rng)), numbered_traits(self.n_traits))
+        true = along_tree(clock.changing(truth, self.loss_rate), root, parents, lengths, rng)[blank.tips]
+        return tree_records(replace(blank, tip_states=self._recorded(true, errors_rng)), numbered_traits(self.n_traits))
 
     def _records(self, truth: Truth, rng: np.random.Generator, errors_rng: np.random.Generator) -> Records:
         if self.sampling == "step":

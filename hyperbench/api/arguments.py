@@ -1,12 +1,10 @@
 """Arguments that several functions take."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
 
-from hyperbench.data.options import ReadOptions
 from hyperbench.plugins.settings import Settings, validate
 
 PathLike = str | os.PathLike[str]
@@ -21,7 +19,3 @@ class Numbers(Settings):
 
 def numbers_of(function: str, **given: Any) -> Numbers:
     return validate(Numbers, given, function)
-
-
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    return validate(ReadOptions, given, "read")

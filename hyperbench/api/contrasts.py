@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from hyperbench.api.arguments import PathLike, numbers_of, read_options
+from hyperbench.api.arguments import PathLike, numbers_of
 from hyperbench.contrasts.contrast import Contrast
 from hyperbench.contrasts.run import contrast_data
 from hyperbench.data.grouping import Grouping
 from hyperbench.data.options import ReadOptions
 from hyperbench.experiment.interrupts import interruptible
+from hyperbench.fitting.sources import read_options
 from hyperbench.folder import OutputFolder
 from hyperbench.report.output import Output
 

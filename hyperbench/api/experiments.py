@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hyperbench import machine, memory, progress
-from hyperbench.api.arguments import PathLike, numbers_of, read_options
+from hyperbench.api.arguments import PathLike, numbers_of
 from hyperbench.data.records import Records
 from hyperbench.errors import BrokenPlugin, Refusal
 from hyperbench.experiment import document
@@ -16,7 +16,7 @@ from hyperbench.experiment.execute import execute, finished
 from hyperbench.experiment.interrupts import interruptible
 from hyperbench.experiment.plan import Plan, make_plan
 from hyperbench.experiment.store import Store
-from hyperbench.fitting.sources import records_of
+from hyperbench.fitting.sources import read_options, records_of
 from hyperbench.folder import OutputFolder
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Data, Method

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from hyperbench import progress
-from hyperbench.api.arguments import PathLike, numbers_of, read_options
+from hyperbench.api.arguments import PathLike, numbers_of
 from hyperbench.data.options import ReadOptions
 from hyperbench.data.records import Records
 from hyperbench.experiment.interrupts import interruptible
 from hyperbench.fitting.default import fit_chosen
 from hyperbench.fitting.fit import Fit
-from hyperbench.fitting.sources import load_dataset, records_of
+from hyperbench.fitting.sources import load_dataset, read_options, records_of
 from hyperbench.folder import OutputFolder
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Data, Method

@@ -1,24 +1,14 @@
-"""What is done with a folder of any kind."""
+"""Opening a stored fit."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hyperbench.api.arguments import PathLike
-from hyperbench.api.contrasts import write_contrast
-from hyperbench.api.experiments import experiment_folder, publish
-from hyperbench.api.fits import write_fit
-from hyperbench.contrasts import contrast as stored
 from hyperbench.data.records import Records
 from hyperbench.errors import Refusal
-from hyperbench.experiment.interrupts import interruptible
 from hyperbench.experiment.store import Store
-from hyperbench.fitting.fit import FILE_NAME, Fit
+from hyperbench.fitting.fit import Fit
 from hyperbench.fitting.fit import load as load_fit
-from hyperbench.folder import recover
-from hyperbench.report.output import Output
-
-if TYPE_CHECKING:  # the report's libraries take a second to import
-    from hyperbench.report.experiment_report import Report
 
 
 def load(path: PathLike, *, records: Records | None = None, **run: Any) -> Fit:
@@ -34,16 +24,3 @@ def load(path: PathLike, *, records: Records | None = None, **run: Any) -> Fit:
     if run or records is not None:
         raise Refusal(f"{path} holds no experiment, so there is no run to choose.")
     return load_fit(path)
-
-
-@interruptible()
-def rebuild(out: PathLike, **output: Any) -> "Report | list[str]":
-    """Write a folder's report again from what is stored there. A fit's or a contrast's gives only its findings."""
-    recover(Path(out))
-    if (Path(out) / FILE_NAME).exists():
-        return write_fit(load_fit(out), out, **output)
-    if (Path(out) / stored.FILE_NAME).exists():
-        return write_contrast(stored.load(Path(out)), out, Output.of(output))
-    folder = experiment_folder(out, Store(Path(out)).manifest()["name"])
-    with folder.locked():
-        return publish(folder, Output.of(output))

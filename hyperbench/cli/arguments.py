@@ -105,7 +105,7 @@ def _with_group(command: Command, keyword: str, group: Sequence[Parameter], chec
 
 
 def _read_options(given: dict[str, Any]) -> "ReadOptions":
-    from hyperbench.api.arguments import read_options
+    from hyperbench.fitting.sources import read_options
 
     return read_options(given)
 

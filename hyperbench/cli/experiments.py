@@ -144,7 +144,7 @@ def report(
     output: a.Writing,
 ) -> None:
     """Write the report again from stored results, fitting nothing."""
-    from hyperbench.api.stored import rebuild
+    from hyperbench.api.rebuild import rebuild
     from hyperbench.plugins import registry
 
     registry.read_local(plugin or ())

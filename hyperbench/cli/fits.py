@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from hyperbench.cli import arguments as a
 from hyperbench.cli.console import notice, progress_shown, say
+from hyperbench.cli.text_files import check_name
 from hyperbench.errors import Refusal
 
 if TYPE_CHECKING:
@@ -62,8 +63,7 @@ def simulate(
     from hyperbench.data.write import to_files
     from hyperbench.fitting.sources import load_dataset
 
-    if out.suffix.lower() in (".xlsx", ".xls", ".ods") or out.is_dir():
-        raise Refusal(f"{out}: give the name of a .csv, .tsv or .txt file.")
+    check_name(out, ".csv, .tsv or .txt")
     records = load_dataset(name, a.parse_settings(settings), seed).records
     files, options = to_files(records, out)
     for path, content in files.items():

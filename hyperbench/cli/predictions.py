@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from hyperbench.cli import arguments as a
 from hyperbench.cli.console import notice, progress_shown, say
+from hyperbench.cli.text_files import check_replaceable, write_table
 from hyperbench.errors import Refusal
 
 if TYPE_CHECKING:
@@ -40,20 +41,13 @@ def _say_prediction(result: dict[str, Any], verb: str) -> None:
         )
 
 
-def _check_replaceable(out: Path) -> None:
+def _is_own_header(header: bytes) -> bool:
     from hyperbench.fitting.predict_table import RECORDS
 
-    if out.is_dir() or out.suffix.lower() in (".xlsx", ".xls", ".ods", ".gz"):
-        raise Refusal(f"{out}: give --out the name of a .csv or .tsv file.")
-    if out.exists():
-        with out.open("rb") as file:
-            header = file.readline(10_000_000).strip()
-        if header and not header.rstrip(b"_").endswith(RECORDS.encode()):
-            raise Refusal(f"{out} already holds something other than predictions. Choose another --out.")
+    return header.rstrip(b"_").endswith(RECORDS.encode())
 
 
 def _write_table(fit: "Fit", table: str, out: Path | None, time: float | None, options: "ReadOptions") -> None:
-    from hyperbench.archive import write_atomically
     from hyperbench.fitting.predict_table import predict_rows, read_rows
     from hyperbench.report.csv_files import csv
 
@@ -61,11 +55,10 @@ def _write_table(fit: "Fit", table: str, out: Path | None, time: float | None, o
     notice(records.describe())
     with progress_shown():
         found = predict_rows(fit, records, time)
-        content = csv(found, "\t" if out and out.suffix.lower() == ".tsv" else ",")
+        if out:
+            write_table(out, found)
     if out is None:
-        return say(content.decode().removesuffix("\n"))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, content)
+        return say(csv(found).decode().removesuffix("\n"))
     unseen = int((found.iloc[:, -1] < 0.5).sum())
     doubt = f" No record of the fit is known to have gone on from the states of {unseen:,} of them." if unseen else ""
     return say(f"Wrote predictions for {len(found):,} {'row' if len(found) == 1 else 'rows'} to {out}.{doubt}")
@@ -108,7 +101,7 @@ def predict(
     if table is not None and as_json:
         raise Refusal("--json is for one state. A table is written as CSV.")
     if out:
-        _check_replaceable(out)
+        check_replaceable(out, "predictions", _is_own_header)
     horizon, options = prediction.split_times(time or [], options)
     registry.read_local(plugin or ())
     fit = load(folder)

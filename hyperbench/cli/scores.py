@@ -7,18 +7,9 @@ from typer import Argument, Option
 
 from hyperbench.cli import arguments as a
 from hyperbench.cli.console import notice, progress_shown, say
-from hyperbench.errors import Refusal
+from hyperbench.cli.text_files import check_replaceable, write_table
 
-_HEADER = b"record,log_likelihood"
-
-
-def _check_replaceable(out: Path) -> None:
-    if out.is_dir():
-        raise Refusal(f"{out} is a folder. Give --out the name of a .csv file.")
-    if out.exists():
-        with out.open("rb") as file:
-            if file.readline(100).strip() not in (_HEADER, b""):
-                raise Refusal(f"{out} already holds something other than scores. Choose another --out.")
+_HEADERS = (b"record,log_likelihood", b"record\tlog_likelihood")
 
 
 @a.reads_data
@@ -31,15 +22,13 @@ def score(
     options: a.Reading,
 ) -> None:
     """Check a fit on new records: the log-likelihood of each, given its number of traits."""
-    from hyperbench.archive import write_atomically
     from hyperbench.fitting.fit import load
     from hyperbench.fitting.score import read_like, score_table, scores_of, verdict
     from hyperbench.plugins import registry
-    from hyperbench.report.csv_files import csv
 
     registry.read_local(plugin or ())
     if out:
-        _check_replaceable(out)
+        check_replaceable(out, "scores", _HEADERS.__contains__)
     fit = load(folder)
     records = read_like(fit, data, options)
     notice(records.describe())
@@ -47,6 +36,5 @@ def score(
         scores = scores_of(fit, records)
         said = verdict(fit, records, scores)
     if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, csv(score_table(records, scores)))
+        write_table(out, score_table(records, scores))
     say(said)

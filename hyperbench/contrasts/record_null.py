@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy
 
-from hyperbench.arrays import Array, distinct_rows, evenly
+from hyperbench.arrays import Array, distinct_rows, evenly, groups
 from hyperbench.contrasts.races import Changes
-from hyperbench.data.noise import Noise
+from hyperbench.data.noise import Noise, misrecorded
 from hyperbench.kernels.compile import kernel
 from hyperbench.kernels.gillespie import gain, pick
 
@@ -39,15 +39,12 @@ class RecordNull:
         # The time to a first visit is not that between two.
         self._timed_alike = np.unique(2 * observed.group + observed.had.any(axis=1), return_inverse=True)[1]
         self._weibulls = _weibulls()
-        rows = np.concatenate([own[evenly(len(own), _MOST_ROWS)] for own in self._rows_timed_alike()])
+        rows = np.concatenate([own[evenly(len(own), _MOST_ROWS)] for own in groups(self._timed_alike)])
         first, kind = distinct_rows(
             np.c_[np.c_[observed.had, self._known][rows], self._n_gained[rows]].astype(np.int16)
         )
         self._examples, self._counts = rows[first], np.zeros((self._timed_alike.max() + 1, len(first)))
         np.add.at(self._counts, (self._timed_alike[rows], kind), 1)
-
-    def _rows_timed_alike(self) -> list[Array]:
-        return [np.flatnonzero(self._timed_alike == each) for each in range(self._timed_alike.max() + 1)]
 
     def _time_chances(self, theta: Array, times: Array, rng: np.random.Generator) -> Array:
         """[rows timed alike, candidate]: the posterior of each distribution of times, given the numbers of gains."""
@@ -66,7 +63,7 @@ class RecordNull:
         """n times, a duration for each row."""
         times = np.exp(_LOG_TIMES) / np.exp(theta.diagonal()).sum()
         chosen = [rng.choice(len(own), n, p=own) for own in self._time_chances(theta, times, rng)]
-        rows, durations = self._rows_timed_alike(), np.empty(len(self._n_gained))
+        rows, durations = groups(self._timed_alike), np.empty(len(self._n_gained))
         for candidates in np.transpose(chosen):
             for own, candidate in zip(rows, candidates, strict=True):
                 durations[own] = times[self._weibulls[candidate, :-1].cumsum().searchsorted(rng.random(len(own)))]
@@ -81,7 +78,7 @@ class RecordNull:
             for durations in never if way == "step" else self._durations(theta, share, rng):
                 ends = _advance(theta, observed.had, known, quotas, durations, rng)[0]
                 if noise:
-                    ends ^= rng.random(ends.shape) < np.where(ends, noise.false_negative, noise.false_positive)
+                    ends = misrecorded(ends, noise.false_positive, noise.false_negative, rng)
                 yield Changes(observed.had, known & ends, known & ~ends, observed.group)
 
 
@@ -95,12 +92,12 @@ def _advance(
     """
     factors, (n_rows, n) = np.exp(theta), starts.shape
     ends, spans = np.zeros((n_rows, n), np.bool_), np.zeros((n_rows, 2))
-    rates, bases = np.empty(n), np.exp(np.diag(theta))
+    rates, base_rates = np.empty(n), np.exp(np.diag(theta))
     for row in range(n_rows):
         total = 0.0
         for j in range(n):
-            rates[j] = bases[j]
-            total += bases[j]
+            rates[j] = base_rates[j]
+            total += base_rates[j]
         for j in range(n):
             if starts[row, j]:
                 ends[row, j], total = True, gain(factors, rates, j)

@@ -19,7 +19,7 @@ from hyperbench.data.grouping import Grouping
 from hyperbench.data.options import ReadOptions
 from hyperbench.data.read import read_records
 from hyperbench.data.records import Records
-from hyperbench.errors import Refusal
+from hyperbench.errors import Refusal, refusals_opening
 from hyperbench.fitting.default import DEFAULT_METHOD
 from hyperbench.fitting.fit import Fit
 from hyperbench.fitting.run import fit_method
@@ -64,14 +64,12 @@ def contrast_groups(records: Records, column: str, method: Method, seed: int, th
     settings, method = method.model_dump(), method.for_records(groups.pooled)  # so that all groups are fitted alike
     name = registry.methods.name_of(method)
     fits: list[Fit] = []
-    try:
+    with refusals_opening(f"{records.source} cannot be contrasted"):
         found, converged = same_order(groups, method, seed, threads)
         for size, own in zip(groups.sizes, groups.records, strict=True):
             own = replace(own, source=f"{records.source}, {column} {size.name}")
             with progress.phase(f"fitting group {len(fits) + 1} of {len(groups.sizes)}"):
                 fits.append(fit_method(name, method, own, derive_seed(seed, "group", len(fits)), threads))
-    except Refusal as error:
-        raise type(error)(f"{records.source} cannot be contrasted: {str(error).rstrip('.')}.") from None
     summary = {
         "format_version": FORMAT_VERSION,
         "p_value": found.p_value,

@@ -7,6 +7,7 @@ import numpy as np
 from hyperbench.arrays import Array
 from hyperbench.contrasts.races import Changes
 from hyperbench.data.forest import Forest
+from hyperbench.data.noise import misrecorded
 from hyperbench.data.records import UNKNOWN
 from hyperbench.kernels.compile import kernel
 from hyperbench.kernels.gillespie import pick
@@ -87,7 +88,7 @@ class TreeNull:
         rates = self.thetas[draw], observation.loss_rates
         _evolve(*rates, forest.parents, forest.lengths, paces[self._group], self._deep, states, rng)
         true, (false_positive, false_negative) = states[self.tips], observation.error_rates
-        seen = true ^ (rng.random(true.shape) < np.where(true, false_negative, false_positive))
+        seen = misrecorded(true, false_positive, false_negative, rng)
         return np.where(self._recorded == UNKNOWN, np.int8(UNKNOWN), seen)
 
     def paces(self, rng: np.random.Generator) -> Array:

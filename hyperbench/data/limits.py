@@ -19,7 +19,7 @@ TREE_BYTES = 200_000_000
 TIPS = 1_000_000  # over all the trees of a file
 TREES = 1_000
 
-_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def check(source: object, amount: int, limit: int, noun: str, advice: str = "Use a part of the data.") -> None:
@@ -35,12 +35,12 @@ def check_shape(source: object, n_rows: int, n_traits: int) -> None:
 
 def extension(path: Path) -> str:
     """In lower case, and of a compressed file, that of what it holds."""
-    return (Path(path.stem) if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+    return (Path(path.stem) if path.suffix.lower() in UNPACKERS else path).suffix.lower()
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
     """The content of a file, unpacked if its name says that it is compressed."""
-    unpack = _UNPACKERS.get(path.suffix.lower())
+    unpack = UNPACKERS.get(path.suffix.lower())
     if path.suffix.lower() == ".zip":
         raise Refusal(f"{path}: it is an archive of files. Unpack it, and give the one to read.")
     try:

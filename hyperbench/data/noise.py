@@ -45,3 +45,10 @@ class Noise(Stored):
 
 
 NO_NOISE = Noise()
+
+
+def misrecorded(
+    true: Array, false_positive: Array | float, false_negative: Array | float, rng: np.random.Generator
+) -> Array:
+    """(n, L) boolean states with errors, at one rate of each kind or one for each trait."""
+    return np.asarray(true ^ (rng.random(true.shape) < np.where(true, false_negative, false_positive)))

@@ -222,9 +222,15 @@ def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}" + ("" if n == 1 else "s")
 
 
+def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:
+    """And how many more there are."""
+    more = f"{separator.strip(', ')} and {len(texts) - most:,} more" if len(texts) > most else ""
+    return separator.join(texts[:most]) + more
+
+
 def listing(names: Sequence[object]) -> str:
-    shown = ", ".join(str(name)[:60] for name in names[:8])
-    return shown + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+    """For a message on names from a file, which may be many and long."""
+    return first_few([str(name)[:60] for name in names], 8)
 
 
 def numbered_traits(n_traits: int) -> tuple[str, ...]:

@@ -56,10 +56,10 @@ def _match(table: Rows, tips: dict[int, str], path: Path) -> tuple[dict[int, int
     rows = {node: row_of[_key(name)] for node, name in tips.items() if _key(name) in row_of}
     names = table.identifiers[best]
     strays = [name for name, key in zip(names, columns[best], strict=True) if key not in wanted]
-    bare = [name for node, name in tips.items() if node not in rows]
+    rowless = [name for node, name in tips.items() if node not in rows]
     notes = [
         f"Left out {counted(len(which), noun)} with no {other}: {listing(which)}."
-        for which, noun, other in ((strays, "row", "tip"), (bare, "tip", "row"))
+        for which, noun, other in ((strays, "row", "tip"), (rowless, "tip", "row"))
         if which
     ]
     return rows, names, [f"Tips are matched to the column {best}.", *notes]

@@ -5,7 +5,7 @@ from typing import Any
 
 from hyperbench import machine
 from hyperbench.data.records import Records
-from hyperbench.errors import Refusal
+from hyperbench.errors import refusals_opening
 from hyperbench.fitting.fit import Fit
 from hyperbench.fitting.run import fit_method
 from hyperbench.plugins import registry
@@ -29,7 +29,5 @@ def fit_chosen(
     wanted = chosen or DEFAULT_METHOD
     name, method = registry.methods.name_of(wanted), registry.methods.create(wanted, settings)
     records = read(bool(method.noise))
-    try:
+    with refusals_opening(f"{name} cannot fit {records.source}"):
         return fit_method(name, method, records, seed, threads or machine.usable_cores())
-    except Refusal as error:
-        raise type(error)(f"{name} cannot fit {records.source}: {str(error).rstrip('.')}.") from None

@@ -195,6 +195,10 @@ def records_through(fit: Fit, states: Array) -> Array:
     return np.where(found >= 0, leaving[found], 0.0)
 
 
+def _states_are_hidden(fit: Fit) -> bool:
+    return in_continuous_time(fit) or bool((explained := _explained(fit)) and explained.trellis.hidden)
+
+
 class Support(NamedTuple):
     """The records that went on from a state.
 
@@ -213,7 +217,7 @@ def support(fit: Fit, state: Array) -> Support:
     starts, ends, full = pack(records.starts()), pack(records.states != 0), (records.states == 1).all(axis=1)
     inside = ~((starts & ~key) | (key & ~ends)).any(axis=1) & (ends != key).any(axis=1)
     to_full = inside & full & (starts == key).all(axis=1)
-    if in_continuous_time(fit) or ((explained := _explained(fit)) and explained.trellis.hidden):
+    if _states_are_hidden(fit):
         # No row is certainly full, so all are among the expected.
         full = to_full = np.zeros_like(full)
     compatible = len(np.unique(records.owners[(inside & ~full) | to_full]))
@@ -223,7 +227,7 @@ def support(fit: Fit, state: Array) -> Support:
 def records_going_on(fit: Fit, states: Array) -> Array:
     """For each state, the `expected` and `to_full` of its `support` together."""
     records, expected = fit.records, records_through(fit, states)
-    if in_continuous_time(fit) or ((explained := _explained(fit)) and explained.trellis.hidden):
+    if _states_are_hidden(fit):
         return expected
     starts = records.starts()[(records.states == 1).all(axis=1)]
     first, inverse = distinct_rows(np.concatenate([states, starts[~starts.all(axis=1)]]))

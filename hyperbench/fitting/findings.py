@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hyperbench.arrays import Array, distinct_rows
-from hyperbench.data.records import Tree, counted
+from hyperbench.data.records import Tree, counted, first_few
 from hyperbench.data.scope import scope_of
 from hyperbench.fitting.ancestry import ancestry, in_continuous_time
 from hyperbench.fitting.diagnostics import Diagnostics
@@ -22,8 +22,7 @@ _HOW_TAKEN = {"step": "after a number of steps", "clock": "on a clock"}
 
 
 def _listed(texts: Sequence[str], separator: str = ", ") -> str:
-    more = f"{separator}and {len(texts) - _MOST_NAMED:,} more" if len(texts) > _MOST_NAMED else ""
-    return separator.join(texts[:_MOST_NAMED]) + more
+    return first_few(texts, _MOST_NAMED, separator)
 
 
 def _orders(fit: Fit, before: Array) -> str:
@@ -127,9 +126,8 @@ def _in_time(fit: Fit) -> list[str]:
     where = "in the series" if not records.tree else "on the first tree" if records.other_trees else "on the tree"
     said = [f"About {gains.sum():,.1f} gains and {losses.sum():,.1f} losses are expected to have happened {where}."]
     if len(unsteady := np.flatnonzero(found.losses > np.maximum(0.5 * found.gains, 5))):
-        names = ", ".join(fit.traits[j] for j in unsteady[:_MOST_NAMED])
-        more = f" and {len(unsteady) - _MOST_NAMED} more" if len(unsteady) > _MOST_NAMED else ""
-        said[0] += f" Most changes are undone again in {names}{more}, and the orders are those if none were."
+        names = _listed([fit.traits[j] for j in unsteady])
+        said[0] += f" Most changes are undone again in {names}, and the orders are those if none were."
     if records.tree:
         said += _chosen_tips(fit, records.tree)
     if records.tree and records.tree.lengths is None:

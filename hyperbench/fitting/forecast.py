@@ -43,9 +43,8 @@ def _summed(rates: Array, time: float) -> Array:
     (size, n), states = rates.shape, all_states(rates.shape[1])
     leaving, targets = rates.sum(axis=1), np.arange(size)[:, None] ^ (1 << np.arange(n))
     mean = max(leaving.max() * time, 1e-12)
-    moves = scipy.sparse.csr_array(
-        (rates.ravel(), targets.ravel(), np.arange(size + 1) * n)
-    ) - scipy.sparse.diags_array(leaving)
+    changes = scipy.sparse.csr_array((rates.ravel(), targets.ravel(), np.arange(size + 1) * n))
+    moves = changes - scipy.sparse.diags_array(leaving)
     step, jumps = moves * (time / mean), np.arange(int(mean + 8 * mean**0.5 + 12))
     values = np.c_[states, states].astype(np.float64)
     total = np.zeros_like(values)

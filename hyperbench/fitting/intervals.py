@@ -10,6 +10,7 @@ from hyperbench.arrays import Array
 from hyperbench.kernels.lattice import whole_cube
 from hyperbench.models.dynamics import Dynamics
 
+ENDS = (0.025, 0.975)  # the quantiles of an interval
 _EXACT_TRAITS = 12  # past this each replicate is summarised from sampled paths, whose noise widens an interval a little
 _OPERATIONS = 4e9
 _NUMBERS = 2e7
@@ -53,7 +54,7 @@ def summarise_each(replicates: Sequence[Dynamics], among: Array | None = None) -
 
 def interval(samples: Array) -> Array:
     """(2, …): the central 95% of the samples on the first axis."""
-    return np.asarray(np.quantile(samples, [0.025, 0.975], axis=0))
+    return np.asarray(np.quantile(samples, ENDS, axis=0))
 
 
 def ordering_matrices(orderings: Array) -> dict[str, Array]:

@@ -12,6 +12,7 @@ from hyperbench.data.records import UNKNOWN
 from hyperbench.fitting import completions, rate_completions
 from hyperbench.fitting.completions import Completions, Enumerated
 from hyperbench.fitting.fit import Fit
+from hyperbench.fitting.intervals import ENDS, interval
 from hyperbench.kernels.lattice import DENSE
 from hyperbench.models.chain import Chain
 from hyperbench.models.dynamics import Dynamics
@@ -24,7 +25,6 @@ _MOST_CHAINS, _MOST_IN_A_REPLICATE = 200, 16
 _PATHS, _FEWEST_PATHS = 4096, 64  # for a row with unknown cells: over all the chains, and for each
 _WEIGHING_PATHS = 8  # for a complete row, where they only weigh the chains
 _FEWEST_EFFECTIVE = 40  # replicates, which put one beyond each end of a 95% interval
-_ENDS = np.array([0.025, 0.975])
 
 
 class Outlook(NamedTuple):
@@ -116,14 +116,14 @@ def _weighted_ends(draws: Array, weights: Array) -> Array:
     draws = np.ascontiguousarray(np.moveaxis(draws, 0, -1))
     order = np.argsort(draws, axis=-1)
     below = np.take_along_axis(weights.T[:, None, None], order, axis=-1).cumsum(axis=-1)
-    ranks = np.stack([(below < end - 1e-9).sum(axis=-1) for end in _ENDS], axis=-1)
+    ranks = np.stack([(below < end - 1e-9).sum(axis=-1) for end in ENDS], axis=-1)
     return np.moveaxis(np.take_along_axis(draws, np.take_along_axis(order, ranks, axis=-1), axis=-1), -1, 0)
 
 
 def spread(draws: Array, weights: Array | None = None) -> tuple[Array, Array, Array]:
     """The standard deviation over replicates, and the ends of the 95% interval."""
     if weights is None:
-        lower, upper = np.quantile(draws, _ENDS, axis=0)
+        lower, upper = interval(draws)
         return draws.std(axis=0, ddof=1), lower, upper
     mean = np.einsum("rn,rnkj->nkj", weights, draws)
     variance = np.einsum("rn,rnkj->nkj", weights, (draws - mean) ** 2) * len(draws) / (len(draws) - 1)

@@ -19,9 +19,9 @@ from hyperbench.fitting.fit import Fit
 from hyperbench.fitting.forecast import forecast
 from hyperbench.fitting.outlook import Outlook, outlook
 from hyperbench.fitting.predict_table import in_data_coding, predict_table
+from hyperbench.fitting.sources import read_options
 from hyperbench.fitting.wording import state_name
 from hyperbench.models.paths import best_paths
-from hyperbench.plugins.settings import validate
 
 _FEW_RECORDS = 5
 _NO_FINDING = "These probabilities are the model's default or extrapolation, not a finding."
@@ -151,7 +151,7 @@ def predict(fit: Fit, state: Any, n_paths: int = 3, time: Any = None, **options:
         of times instead, and a list may hold one of each.
     """
     times = [] if time is None else time if isinstance(time, list | tuple) else [time]
-    horizon, reading = split_times(times, validate(ReadOptions, options, "read"))
+    horizon, reading = split_times(times, read_options(options))
     if isinstance(state, pd.DataFrame | os.PathLike | Records) or (isinstance(state, np.ndarray) and state.ndim == 2):
         return predict_table(fit, state, horizon, reading)
     return predict_state(fit, state, n_paths, horizon, reading)

@@ -7,18 +7,13 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.kernels.compile import kernel
-from hyperbench.kernels.gillespie import pick
+from hyperbench.kernels.gillespie import pick, row_total
 
 
 @kernel
 def _rescale(rates: Array, at: int) -> None:
-    n, a, b, c, d = rates.shape[1] - 1, 0.0, 0.0, 0.0, 0.0  # four sums, since one would wait for each addition
-    for k in range(n // 4):
-        j = 4 * k
-        a, b, c, d = a + rates[at, j], b + rates[at, j + 1], c + rates[at, j + 2], d + rates[at, j + 3]
-    for j in range(n - n % 4, n):
-        a += rates[at, j]
-    total = a + b + c + d
+    n = rates.shape[1] - 1
+    total = row_total(rates, at, n)
     scale = 1 / total if total > 0 else 1.0
     for j in range(n + 1):
         rates[at, j] *= scale

@@ -11,14 +11,13 @@ from hyperbench.data.options import ReadOptions
 from hyperbench.data.records import Records, counted, numbered_traits
 from hyperbench.data.resampling import blocks
 from hyperbench.data.subsets import with_traits
-from hyperbench.errors import Refusal, nearest
+from hyperbench.errors import Refusal, nearest, refusals_opening
 from hyperbench.fitting.fit import Fit
-from hyperbench.fitting.sources import is_dataset, records_of
+from hyperbench.fitting.sources import is_dataset, read_options, records_of
 from hyperbench.fitting.validation import standard_error
 from hyperbench.models.dynamics import Matrix
 from hyperbench.models.rates import Rates
 from hyperbench.observation.step import ByStep
-from hyperbench.plugins.settings import validate
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +51,8 @@ def read_like(fit: Fit, data: Any, options: ReadOptions) -> Records:
 
 
 def scores_of(fit: Fit, records: Records) -> Matrix:
-    try:
+    with refusals_opening(f"{records.source} cannot be scored"):
         return fit.dynamics.scores(records)
-    except Refusal as error:
-        raise type(error)(f"{records.source} cannot be scored: {str(error).rstrip('.')}.") from None
 
 
 def score_table(records: Records, scores: Matrix) -> pd.DataFrame:
@@ -71,7 +68,7 @@ def score(fit: Fit, data: Any, **options: Any) -> pd.DataFrame:
     data, options: as for `read`. Traits are matched to the fit's by name.
     The table's attrs["monte_carlo_error"] is that of its mean.
     """
-    records = read_like(fit, data, validate(ReadOptions, options, "read"))
+    records = read_like(fit, data, read_options(options))
     return score_table(records, scores_of(fit, records))
 
 

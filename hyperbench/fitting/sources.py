@@ -11,6 +11,11 @@ from hyperbench.data.records import Records
 from hyperbench.errors import Refusal, nearest
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Data
+from hyperbench.plugins.settings import validate
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    return validate(ReadOptions, given, "read")
 
 
 def load_dataset(name: str, settings: Mapping[str, Any], seed: int) -> Data:

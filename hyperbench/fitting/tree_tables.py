@@ -7,6 +7,7 @@ from hyperbench.arrays import Array
 from hyperbench.data.records import Records, Tree
 from hyperbench.fitting.ancestry import ancestry, timed_chains
 from hyperbench.fitting.fit import Fit
+from hyperbench.fitting.intervals import interval
 from hyperbench.models.dynamics import Dynamics
 
 _QUANTITIES = ("gain", "loss", "false_positive", "false_negative")
@@ -30,7 +31,7 @@ def rates(fit: Fit) -> pd.DataFrame:
     losses, found = fit.records.losses, ancestry(fit)
     values, ends = _quantities(fit.dynamics, losses), np.full((2, len(_QUANTITIES), len(fit.traits)), np.nan)
     if len(fit.replicates) > 1:
-        ends = np.quantile([_quantities(each, losses) for each in fit.replicates], [0.025, 0.975], axis=0)
+        ends = interval(np.array([_quantities(each, losses) for each in fit.replicates]))
     columns: dict[str, object] = {"trait": fit.traits}
     for name, value, lower, upper in zip(_QUANTITIES, values, *ends, strict=True):
         columns |= {f"{name}_rate": value, f"{name}_lower": lower, f"{name}_upper": upper}

@@ -80,9 +80,8 @@ def pooled(batches: Array) -> tuple[Array, float]:
     if n == 1:
         return batches[0], 0.0
     values = scipy.special.logsumexp(batches, axis=0) - np.log(n)
-    others = np.array([scipy.special.logsumexp(np.delete(batches, k, axis=0), axis=0) for k in range(n)]) - np.log(
-        n - 1
-    )
+    others = np.array([scipy.special.logsumexp(np.delete(batches, k, axis=0), axis=0) for k in range(n)])
+    others -= np.log(n - 1)
     known = np.isfinite(others).all(axis=0)
     others = others[:, known]
     values[known] += ((n - 1) * (values[known] - others.mean(axis=0))).clip(0, _LARGEST_CORRECTION)

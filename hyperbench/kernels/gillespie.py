@@ -1,7 +1,7 @@
 """The steps of Gillespie's algorithm at the L² rates."""
 
 from hyperbench.arrays import Array
-from hyperbench.kernels.compile import kernel
+from hyperbench.kernels.compile import kernel, lean_kernel
 
 
 @kernel
@@ -25,3 +25,15 @@ def gain(factors: Array, rates: Array, trait: int) -> float:
         rates[j] *= factors[trait, j]
         total += rates[j]
     return total
+
+
+@lean_kernel
+def row_total(rates: Array, row: int, n: int) -> float:
+    """Of a row's first n rates, in four sums side by side, since one would wait for each addition."""
+    a = b = c = d = 0.0
+    whole = n // 4 * 4
+    for j in range(0, whole, 4):
+        a, b, c, d = a + rates[row, j], b + rates[row, j + 1], c + rates[row, j + 2], d + rates[row, j + 3]
+    for j in range(whole, n):
+        a += rates[row, j]
+    return a + b + c + d

@@ -4,7 +4,7 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.kernels.compile import kernel, lean_kernel
-from hyperbench.kernels.gillespie import pick
+from hyperbench.kernels.gillespie import pick, row_total
 from hyperbench.kernels.lanes import WIDTH, across, like, load, store
 
 
@@ -66,18 +66,6 @@ def rates_at(theta: Array, present: Array, rates: Array) -> None:
         rates[j] = np.exp(rates[j] - largest)
 
 
-@lean_kernel
-def _total(rates: Array, row: int) -> float:
-    """Four sums side by side, since one would wait for each addition."""
-    a = b = c = d = 0.0
-    whole = rates.shape[1] // 4 * 4
-    for j in range(0, whole, 4):
-        a, b, c, d = a + rates[row, j], b + rates[row, j + 1], c + rates[row, j + 2], d + rates[row, j + 3]
-    for j in range(whole, rates.shape[1]):
-        a += rates[row, j]
-    return a + b + c + d
-
-
 @kernel
 def finish_paths(thetas: Array, paths: Array, taken: Array, rng: np.random.Generator) -> None:
     """Fill paths[i, taken[i]:], stepping by the mean over θ of the next-trait probabilities."""
@@ -93,14 +81,14 @@ def finish_paths(thetas: Array, paths: Array, taken: Array, rng: np.random.Gener
             for each in range(n_draws):
                 if not 1e-100 < totals[each] < 1e100:
                     rates_at(thetas[each], present, rates[each])
-                    totals[each] = _total(rates, each)
+                    totals[each] = row_total(rates, each, n_traits)
             gained = paths[i, step] = pick(rates[m], rng.random() * totals[m])
             present[gained] = True
             for each in range(n_draws):
                 rates[each, gained] = 0.0
                 for j in range(n_traits):
                     rates[each, j] *= factors[each, gained, j]
-                totals[each] = _total(rates, each)
+                totals[each] = row_total(rates, each, n_traits)
 
 
 @kernel

@@ -45,13 +45,13 @@ class History(NamedTuple):
 
 
 class Model(NamedTuple):
-    """bases, losses: (L,) rates. factors: (L, L), exp θ with ones on the diagonal, and `inverses` theirs.
+    """base_rates, losses: (L,) rates. factors: (L, L), exp θ with ones on the diagonal, and `inverses` theirs.
 
     chances: [trait, recorded, true]. A state whose traits' `codes` xor to listed[k] has its rates multiplied by
     gates[k], and any other by the last row of `gates`.
     """
 
-    bases: Array
+    base_rates: Array
     losses: Array
     factors: Array
     inverses: Array
@@ -64,7 +64,8 @@ class Model(NamedTuple):
 class Proposals(NamedTuple):
     """For each trait, other rates to try with its history summed out, so that unseen changes do not pin them.
 
-    paces: factors on `Model.bases`. losses, chances: as in `Model`. log_ratios: the prior's; -inf proposes nothing.
+    paces: factors on `Model.base_rates`. losses, chances: as in `Model`.
+    log_ratios: the prior's; -inf proposes nothing.
     """
 
     paces: Array
@@ -91,7 +92,7 @@ def _eras_without_influence(parents: Array, history: History, model: Model, j: i
     """`_eras` for a trait that changes no other's rate, which spares it the work on theirs."""
     n_changes = len(history.trait)
     table, era_of = np.zeros((n_changes + 1, 4)), np.empty(n_changes + len(parents), np.int64)
-    table[0, GAIN] = model.bases[j]
+    table[0, GAIN] = model.base_rates[j]
     for k in np.flatnonzero(history.origin):
         table[0, GAIN] *= model.factors[k, j]
     for node in range(len(parents)):
@@ -108,11 +109,11 @@ def _eras_without_influence(parents: Array, history: History, model: Model, j: i
 @kernel
 def _eras(parents: Array, history: History, model: Model, j: int) -> tuple[Array, Array]:
     """The table of eras, with j's own changes left out, and the era of each stretch."""
-    n, n_changes = len(model.bases), len(history.trait)
+    n, n_changes = len(model.base_rates), len(history.trait)
     rates, lacking = np.empty((n_changes + 1, n)), np.empty((n_changes + 1, n))
     table, codes = np.empty((n_changes + 1, 4)), np.zeros(n_changes + 1, np.int64)
     era_of = np.empty(n_changes + len(parents), np.int64)
-    rates[0], lacking[0] = model.bases, 1.0
+    rates[0], lacking[0] = model.base_rates, 1.0
     for k in range(n):
         if history.origin[k] and k != j:
             rates[0] *= model.factors[k]
@@ -256,7 +257,7 @@ def _resample(
         other = _upward(shape, history, model, j, eras, era_of, (tried.paces[j], tried.losses[j], tried.chances[j]))
         if np.log(rng.random()) < other[0] - value + tried.log_ratios[j]:
             (value, chance, stretches), pace, loss, accepted = other, tried.paces[j], tried.losses[j], True
-            model.bases[j] *= pace
+            model.base_rates[j] *= pace
     n_nodes, n_changes, origin = len(shape.parents), len(history.trait), history.origin.copy()
     at_origin = 1 if rng.random() < chance else 0
     origin[j] = at_origin == 1
@@ -300,11 +301,11 @@ def _resample(
 def sweep(
     shape: Shape, history: History, model: Model, tried: Proposals, present: Array, rng: np.random.Generator
 ) -> tuple[History, Array]:
-    """Draw each trait's history once, and say whose proposals were accepted. Those change `model.bases`.
+    """Draw each trait's history once, and say whose proposals were accepted. Those change `model.base_rates`.
 
     `present`, (L, nodes), gets each node's chance of each trait, given the other traits' histories.
     """
-    accepted = np.zeros(len(model.bases), np.bool_)
+    accepted = np.zeros(len(model.base_rates), np.bool_)
     for j in range(len(accepted)):
         history, accepted[j] = _resample(shape, history, model, j, tried, present, rng)
     return history, accepted

@@ -9,13 +9,14 @@ import scipy
 from hyperbench.arrays import Array
 from hyperbench.data.records import Records
 from hyperbench.data.resampling import record_order
-from hyperbench.errors import Refusal, TooLarge
+from hyperbench.errors import TooLarge
 from hyperbench.histories import annealing
 from hyperbench.histories.histories import Extent, Histories
 from hyperbench.histories.model import NearestRates, PathModel
 from hyperbench.likelihood.base import Evaluation, weighted_sum
 from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.likelihood.family import RateFamily, RateLikelihood
+from hyperbench.trellis.build import refuse_unsuited
 from hyperbench.trellis.size import heaviest, light_records
 
 MOST_SECONDS = 10.0  # for one sweep, by `Extent.seconds`
@@ -54,10 +55,7 @@ class SampledLikelihood(RateLikelihood):
         sum_light: bool = True,
     ) -> None:
         on_clock = family.sampling == "clock"
-        if not family.noise and (reversal := records.first_reversal()):
-            raise Refusal(reversal)
-        if on_clock and records.kind != "snapshots":
-            raise Refusal(f"only snapshots are taken on a clock, and these are {records.kind}")
+        refuse_unsuited(records, family.noise, on_clock)
         if family.departing is not None:
             raise ValueError("departures need the exact likelihood")
         if (seconds := sweep_seconds(records, family)) > MOST_SECONDS:

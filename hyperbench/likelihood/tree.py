@@ -43,7 +43,7 @@ class TreeParameters:
         ends = np.cumsum(sizes).tolist()
         self.thetas, self.losses, self.errors, self.onset = map(slice, [0, *ends], ends)
         self.size: int = ends[-1]
-        self.bases = np.arange(n) * (n + 1)
+        self.base_rates = np.arange(n) * (n + 1)
 
     def theta(self, x: Array) -> Array:
         """(L, L), a view of x."""

@@ -106,7 +106,6 @@ class NextStepDistance(_StateMean):
 
     def at(self, visits: Visits) -> Array:
         both = visits.fit + visits.reference
-        nats = (scipy.special.rel_entr(2 * visits.fit, both) + scipy.special.rel_entr(2 * visits.reference, both)).sum(
-            axis=1
-        ) / 4
+        ours, theirs = (scipy.special.rel_entr(2 * each, both) for each in (visits.fit, visits.reference))
+        nats = (ours + theirs).sum(axis=1) / 4
         return np.asarray(np.sqrt(nats.clip(0) / np.log(2)))

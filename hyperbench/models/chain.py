@@ -47,12 +47,15 @@ class Chain(Dynamics):
         rows = self.next_probabilities(cube.states())
         return np.asarray(rows * cube.reach(rows[cube.src, cube.traits])[:, None])
 
+    def _next_traits(self, states: Array, rng: np.random.Generator) -> Array:
+        first, inverse = distinct_rows(states)
+        return choose(self.next_probabilities(states[first])[inverse], rng)
+
     def sample_paths(self, n: int, rng: np.random.Generator) -> Array:
         paths = np.empty((n, self.n_traits), np.int64)
         states = np.zeros(paths.shape, np.bool_)
         for step in range(self.n_traits):
-            first, inverse = distinct_rows(states)
-            paths[:, step] = choose(self.next_probabilities(states[first])[inverse], rng)
+            paths[:, step] = self._next_traits(states, rng)
             states[np.arange(n), paths[:, step]] = True
         return paths
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hyperbench.arrays import Array, choose, distinct_rows
+from hyperbench.arrays import Array
 from hyperbench.histories.model import NearestRates
 from hyperbench.kernels.lattice import find_keys
 from hyperbench.models.chain import Chain
@@ -36,8 +36,7 @@ class DepartingRates(Chain):
         paths, states = np.empty((n, self.n_traits), np.int64), np.zeros((n, self.n_traits), np.bool_)
         n_steps = min(int(np.bitwise_count(self.keys).sum(axis=1).max()) + 1, self.n_traits)
         for step in range(n_steps):
-            first, inverse = distinct_rows(states)
-            paths[:, step] = choose(self.next_probabilities(states[first])[inverse], rng)
+            paths[:, step] = self._next_traits(states, rng)
             states[np.arange(n), paths[:, step]] = True
         self.base.finish_paths(paths, np.full(n, n_steps), rng)
         return paths

@@ -72,7 +72,7 @@ class Rates(Chain):
 
     @property
     def is_uniform(self) -> bool:
-        return self.rules is None and not self.theta.any()
+        return self.rules is None and not np.count_nonzero(self.theta)
 
     def nearest_rates(self) -> NearestRates:
         return NearestRates(self.theta, self.rules, type(self) is Rates)

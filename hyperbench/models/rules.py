@@ -38,7 +38,7 @@ class Rules(Stored):
 
 def parse_rules(texts: Sequence[str], records: Records) -> Rules | None:
     """Rules from lines such as "RIF needs INH" and "INH, RIF -> STR"."""
-    if not texts:
+    if not (texts := [text for text in texts if text.strip()]):
         return None
     needs = np.zeros((records.n_traits,) * 2, np.bool_)
     edges: dict[tuple[bool, ...], Array] = {}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hyperbench.arrays import Array, choose, distinct_rows, unpack
+from hyperbench.arrays import Array, unpack
 from hyperbench.histories.model import NearestRates
 from hyperbench.kernels.compile import kernel
 from hyperbench.kernels.lattice import Lattice, whole_cube
@@ -57,8 +57,7 @@ class Table(Chain):
         paths, states = np.empty((n, self.n_traits), np.int64), np.zeros((n, self.n_traits), np.bool_)
         inside = np.arange(n)
         for step in range(self.n_traits):
-            first, inverse = distinct_rows(states[inside])
-            paths[inside, step] = choose(self.next_probabilities(states[inside[first]])[inverse], rng)
+            paths[inside, step] = self._next_traits(states[inside], rng)
             states[inside, paths[inside, step]] = True
             if not len(inside := inside[self.lattice.find(states[inside]) >= 0]):
                 break

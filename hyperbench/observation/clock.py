@@ -31,18 +31,21 @@ class OnClock(PathObservation):
     def __init__(self, noise: Noise = NO_NOISE, effects: Array | None = None) -> None:
         self.noise, self.effects = noise, effects
 
+    def _log_observing(self, states: Array) -> Array:
+        return np.zeros(len(states)) if self.effects is None else np.asarray(states @ self.effects)
+
     def stop_log_odds(self, chain: Process, states: Array) -> Array:
         """The log odds that a path in each state is observed before it moves on."""
         log_rates = chain.log_rates(states)
         top = np.where(states.all(axis=1), 0, log_rates.max(axis=1))
         with np.errstate(divide="ignore"):
             leaving = top + np.log(np.exp(log_rates - top[:, None]).sum(axis=1))
-        return np.asarray((0 if self.effects is None else states @ self.effects) - leaving)
+        return np.asarray(self._log_observing(states) - leaving)
 
     def _edges_and_stops(self, chain: Process, lattice: Lattice) -> tuple[Array, Array]:
         states = lattice.states()
         log_rates = chain.log_rates(states)
-        observing = np.zeros(len(states)) if self.effects is None else states @ self.effects
+        observing = self._log_observing(states)
         top = np.maximum(log_rates.max(axis=1), observing)
         rates, observing = np.exp(log_rates - top[:, None]), np.exp(observing - top)
         totals = rates.sum(axis=1) + observing
@@ -61,9 +64,7 @@ class OnClock(PathObservation):
 
     def _log_events(self, chain: Process, states: Array) -> Array:
         """(n, L + 1): the log rates of the traits, and last that of being observed."""
-        return np.asarray(
-            np.c_[chain.log_rates(states), np.zeros(len(states)) if self.effects is None else states @ self.effects]
-        )
+        return np.asarray(np.c_[chain.log_rates(states), self._log_observing(states)])
 
     def log_count_probabilities(self, chain: Process, most: int, exact: bool) -> Array:
         """(batches, most + 1): the probability that a snapshot truly has so many traits. It is summed, or simulated.
@@ -92,15 +93,6 @@ class OnClock(PathObservation):
                 states = states[kept]
                 states[np.arange(len(states)), choose(events[kept, :-1], rng)] = True
         return counts
-
-    def sample(self, chain: Process, n: int, rng: np.random.Generator) -> Array:
-        """(n, L): true states at the moment of observation."""
-        paths, states = chain.sample_paths(n, rng), np.zeros((n, chain.n_traits), np.bool_)
-        moving = np.arange(n)
-        for step in range(chain.n_traits):
-            moving = moving[rng.random(len(moving)) > scipy.special.expit(self.stop_log_odds(chain, states[moving]))]
-            states[moving, paths[moving, step]] = True
-        return states
 
     def scores(self, chain: Process, scoring: Scoring) -> Array:
         """With unknown values all true numbers of traits are equally likely, as they are by step.

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from hyperbench.arrays import Array, groups
-from hyperbench.data.noise import NO_NOISE, Noise
+from hyperbench.data.noise import NO_NOISE, Noise, misrecorded
 from hyperbench.errors import Refusal
 from hyperbench.kernels.lattice import DENSE, whole_cube
 from hyperbench.observation.base import Observation, PathObservation, Process, Scoring
@@ -77,9 +77,7 @@ class TreeOfTraits(SnapshotDistribution):
         true = np.ones((n, len(self.parents) + 1), np.bool_)
         for j in self._order:
             true[:, j] = true[:, self.parents[j]] & (rng.random(n) < self.chances[j])
-        true = true[:, :-1]
-        wrong = np.where(true, self.noise.false_negative, self.noise.false_positive)
-        return np.asarray(true ^ (rng.random(true.shape) < wrong))
+        return misrecorded(true[:, :-1], self.noise.false_positive, self.noise.false_negative, rng)
 
 
 def _patterns(states: Array, parents: Sequence[int]) -> Array:

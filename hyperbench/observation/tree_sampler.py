@@ -59,9 +59,9 @@ class HistorySampler:
     ) -> Array:
         """Draw each trait's history once, and say whose proposals were accepted."""
         factors, chances = np.exp(theta + self._offsets), recording_chances(error_rates)
-        bases = factors.diagonal().copy()
+        base_rates = factors.diagonal().copy()
         np.fill_diagonal(factors, 1)
-        model = tree_histories.Model(bases, loss_rates, factors, 1 / factors, chances, *self._gates)
+        model = tree_histories.Model(base_rates, loss_rates, factors, 1 / factors, chances, *self._gates)
         tried = tried or tree_histories.Proposals(
             np.ones(len(theta)), loss_rates, chances, np.full(len(theta), -np.inf)
         )

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from hyperbench.data.records import counted
+from hyperbench.data.records import counted, first_few
 from hyperbench.experiment import held_out, ranking
 from hyperbench.experiment.ranking import TO_THE_TRUTH, Ranking
 from hyperbench.experiment.results import Results
@@ -16,8 +16,7 @@ _SIMILAR = 3  # ratios of times that differ by less than this factor are summed 
 
 
 def _titles(results: Results, cases: pd.Series) -> str:
-    titles = [results.title(case) for case in cases.unique()]
-    return "; ".join(titles if len(titles) <= 8 else [*titles[:8], f"and {len(titles) - 8:,} more"])
+    return first_few([results.title(case) for case in cases.unique()], 8, "; ")
 
 
 def _failed_metrics(results: Results) -> list[str]:
@@ -101,8 +100,7 @@ def _default_losses(results: Results, scores: pd.DataFrame) -> list[str]:
             f"by {held_out.gap_text(row.behind_best, row.paired_standard_error)})"
             for row in sorted(rows.itertuples(), key=lambda row: results.role(row.case) != "test")
         ]
-        more = f"; and {len(losses) - 12} more" if len(losses) > 12 else ""
-        said.append(f"{method} is worse than the best on: {'; '.join(losses[:12])}{more}.")
+        said.append(f"{method} is worse than the best on: {first_few(losses, 12, '; ')}.")
     return said
 
 

@@ -63,7 +63,7 @@ def _quantities(results: Results) -> tuple[_Quantity, _Quantity, _Quantity]:
 
 def _draw(page: Page, results: Results, name: str, quantity: _Quantity, sweeps: list[Sweep]) -> None:
     shown, drawn = sweeps[:MOST_PANELS], pd.concat([sweep.runs for sweep in sweeps[:MOST_PANELS]])
-    colours = curves.palette(drawn.line.unique().tolist()) if name.endswith("setting") else colours_of(results)
+    colours = style.palette(drawn.line.unique().tolist()) if name.endswith("setting") else colours_of(results)
     figure, axes = style.curve_panels(len(shown))
     for ax, sweep in zip(axes, shown, strict=True):
         curves.against(ax, sweep.runs, "value", colours, quantity.scale)

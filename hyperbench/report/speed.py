@@ -66,7 +66,7 @@ def _curves(page: Page, results: Results, runs: pd.DataFrame, suffix: str) -> No
         page.table(pd.DataFrame(rates, columns=["dataset", "method", "quantity", "growth"]))
     if runs.case.nunique() <= 48:
         height = 0.8 + runs.case.nunique() * min(0.16 + 0.035 * runs.method.nunique(), 0.5)
-        figure, (ax,) = style.panels(1, 5.5 + style.label_inches(runs.title.tolist()), height)
+        figure, (ax,) = style.panels(1, 5.5 + style.label_inches(runs.title.tolist(), style.LONGEST_TITLE), height)
         curves.by_dataset(ax, runs.sort_values("case", kind="stable"), "fit_seconds", colours)
         ax.set_xlabel("seconds")
         style.log_axis(ax.xaxis)

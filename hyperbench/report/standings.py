@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from hyperbench.data.records import counted
+from hyperbench.data.records import counted, first_few
 from hyperbench.experiment import ranking, statistics
 from hyperbench.experiment.ranking import Ranking
 from hyperbench.experiment.results import Results
@@ -21,8 +21,7 @@ _MOST_DRAWN, _MOST_NAMED, _MOST_SHOWN = 30, 6, 12
 
 
 def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return first_few(names, _MOST_NAMED)
 
 
 def _where(found: Ranking) -> str:

@@ -8,7 +8,7 @@ import seaborn as sns
 
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.swept import is_number
-from hyperbench.report.figures import curves
+from hyperbench.report.figures import style
 
 _AXES = {"n_traits": "traits (L)", "n_records": "records", "copies": "records"}
 _MOST_HUES = 4  # a method with more values of a swept number than this is drawn in shades of one colour
@@ -78,7 +78,7 @@ def colours_of(results: Results) -> dict[str, str]:
     shaded = {family: labels for family, labels in families.items() if len(labels) > _MOST_HUES}
     family_of = {label: family for family, labels in shaded.items() for label in labels}
     names = [*(family_of.get(label, label) for label in results.methods), *results.runs.family]
-    colours = curves.palette(list(dict.fromkeys(names)))
+    colours = style.palette(list(dict.fromkeys(names)))
     for family, labels in shaded.items():
         shades = sns.blend_palette(["white", colours[family], "black"], 2 * len(labels)).as_hex()
         colours |= dict(zip(labels, shades[len(labels) // 3 :], strict=False))

@@ -68,7 +68,7 @@ def _coverage_figure(page: Page, results: Results, runs: pd.DataFrame, name: str
     means = means.sort_values("line", key=lambda lines: lines.map(results.methods.index), kind="stable")
     means = means.assign(title=means.case.map(results.title), bound=False).sort_values("case", kind="stable")
     height = 0.9 + means.case.nunique() * min(0.2 + 0.06 * means.line.nunique(), 0.9)
-    figure, (ax,) = style.panels(1, 4.5 + style.label_inches(means.title.tolist()), height)
+    figure, (ax,) = style.panels(1, 4.5 + style.label_inches(means.title.tolist(), style.LONGEST_TITLE), height)
     curves.by_dataset(ax, means, "value", colours)
     ax.axvline(0.95, color=style.INK, ls=":", lw=1)
     ax.set(xlabel="coverage (the dotted line is 0.95)", xlim=(-0.02, 1.02))

@@ -192,12 +192,10 @@ def data(fit: Fit, choice: Choice = AS_USUAL) -> View | None:
     width = matrix_inches(own.n_traits) * (1.7 if own.tree else 1) + label_inches(names) + 0.6
     rows = "tip of the tree" if own.tree else {"snapshots": "snapshot", "pairs": "pair", "series": "visit"}[own.kind]
     caption = f"A row for each {rows}. Blue is {'lost' if own.losses else 'present'}"
-    caption += (
-        ", pale blue came from the ancestor" * bool((codes == 3).any())
-        + ", orange is unknown" * bool((codes == 2).any())
-        + "."
-    )
-    caption += f" At most {records.MOST_ROWS:,} rows are drawn, evenly spread." * (len(codes) == records.MOST_ROWS)
+    meanings = ((3, ", pale blue came from the ancestor"), (2, ", orange is unknown"))
+    caption += "".join(text for code, text in meanings if (codes == code).any()) + "."
+    if len(codes) == records.MOST_ROWS:
+        caption += f" At most {records.MOST_ROWS:,} rows are drawn, evenly spread."
     height = max(0.17 * len(names), 1.5) if names else 5
     return View(lambda ax: records.heat_map(ax, own), (width, height + label_inches(own.traits) + 0.2), caption)
 

@@ -16,6 +16,14 @@ _Layer = tuple[Array, Array]  # lattice states in order, and a node for each
 _Fitting = tuple[Array, Array]  # the lattice states that can have given a row, and the parameter of each
 
 
+def refuse_unsuited(records: Records, noise: Noise, on_clock: bool) -> None:
+    """Records that no path can give, whether the paths are summed or sampled."""
+    if not noise and (reversal := records.first_reversal()):
+        raise Refusal(reversal)
+    if on_clock and records.kind != "snapshots":
+        raise Refusal(f"only snapshots are taken on a clock, and these are {records.kind}")
+
+
 def compile_records(
     records: Records,
     noise: Noise = NO_NOISE,
@@ -35,10 +43,7 @@ def compile_records(
     hidden: lay them out as if some had gaps, for records that are a part of such data.
     """
     hidden = hidden or bool(noise) or records.n_unknown > 0
-    if not noise and (reversal := records.first_reversal()):
-        raise Refusal(reversal)
-    if stops_by_state and records.kind != "snapshots":
-        raise Refusal(f"only snapshots are taken on a clock, and these are {records.kind}")
+    refuse_unsuited(records, noise, stops_by_state)
     starts, tops, last, ceiling = outline_of(records, noise, hidden, stops_by_state, whole_cube)
     lattice_only = lattice_only and records.kind == "snapshots" and not (hidden or stops_by_state)
     try:

@@ -41,7 +41,7 @@ class HiddenMethod(Method):
         return self.model_copy(update=update)
 
     def rules(self, records: Records) -> Rules | None:
-        return parse_rules([each for each in self.constraints if each.strip()], records)
+        return parse_rules(self.constraints, records)
 
     def family(self, records: Records) -> RateFamily:
         """The L² models by step, with these errors and constraints."""

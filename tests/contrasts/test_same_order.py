@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import enumeration as brute
 from hyperbench import Rates, Records
 from hyperbench.contrasts import same_order as module
 from hyperbench.contrasts import tree_null
@@ -58,7 +59,7 @@ def test_simulated_snapshots_have_the_exact_distribution_of_each_group(way):
     """On a clock, that is at the group's own pace, which is learned from the numbers of traits."""
     rng, cube = np.random.default_rng(0), (np.arange(8)[:, None] >> np.arange(3)) & 1
     chains = [Rates(THETA + np.log(pace) * np.eye(3)) for pace in (0.5, 3)]
-    states = np.concatenate([OnClock().sample(chain, 1000, rng) for chain in chains])
+    states = np.concatenate([cube[rng.choice(8, 1000, p=brute.clock_distribution(chain.theta))] for chain in chains])
     observed = changes_of(Records(numbered_traits(3), states), np.arange(2).repeat(1000))
     simulated = np.array([each.gained for each in RecordNull(observed, THETA[None], [NO_NOISE]).simulate(way, 30, rng)])
     for group, chain in enumerate(chains):

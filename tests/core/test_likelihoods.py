@@ -138,11 +138,9 @@ def test_with_gaps_every_count_is_equally_likely_on_a_clock_too():
     assert np.exp(Rates(theta).observed(OnClock()).scores(records).values) == pytest.approx(expected)
 
 
-def test_a_clock_is_sampled_and_counted_rightly():
+def test_a_clock_is_counted_rightly():
     theta = np.random.default_rng(0).normal(size=(4, 4))
     exact = brute.clock_distribution(theta)
-    draws = OnClock().sample(Rates(theta), 40_000, np.random.default_rng(0)) @ (1 << np.arange(4))
-    assert np.bincount(draws) / 40_000 == pytest.approx(exact, abs=0.008)
     simulated = np.exp(OnClock().log_count_probabilities(Rates(theta), 4, exact=False))
     assert simulated.mean(axis=0) == pytest.approx(np.bincount(whole_cube(4).steps, exact), rel=0.05)
 

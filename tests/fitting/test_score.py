@@ -42,3 +42,15 @@ def test_the_command_writes_scores_and_replaces_nothing_else(cli, tmp_path):
         assert outcome.status == 0 and "below a uniform guess" in outcome.out and "other" in outcome.err
     assert (tmp_path / "scores.csv").read_text().startswith("record,log_likelihood\n'=x,-1.38")
     assert cli("score", tmp_path, new, "--out", new).status == 2 and new.read_text().startswith("id,B")
+    for _ in range(2):
+        assert cli("score", tmp_path, new, "--out", tmp_path / "scores.tsv").status == 0
+    assert (tmp_path / "scores.tsv").read_text().startswith("record\tlog_likelihood\n")
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.csv.gz", "out.csv.xz", "out.zip"])
+def test_no_command_writes_plain_text_under_another_formats_name(name, cli, tmp_path):
+    hyperbench.fit(TRAINING, "hyperhmm-chain").save(tmp_path / "fit.npz")
+    NEW.to_csv(new := tmp_path / "new.csv", index=False)
+    for command in (("score", tmp_path, new), ("predict", tmp_path, "--table", new), ("simulate", "double")):
+        outcome = cli(*command, "--out", tmp_path / name)
+        assert outcome.status == 2 and "name of a .csv" in outcome.err and not (tmp_path / name).exists()

@@ -13,7 +13,7 @@ from matplotlib.text import Text
 
 import hyperbench
 from hyperbench.report import page
-from hyperbench.report.figures import curves, files, ranks, style
+from hyperbench.report.figures import files, ranks, style
 from support import ROOT, lacking
 
 # Loads each report in a frame of each width, and lists what is fetched, overlaps or sticks out.
@@ -112,7 +112,7 @@ def test_no_label_overlaps_or_is_cut_off(reports):
 def test_a_critical_difference_figure_has_room_for_every_name(n_methods):
     mean_ranks = {f"hypertraps (likelihood=sampled, sigma={i})": 1 + i / 2 for i in range(n_methods)}
     with style.style():
-        figure = ranks.critical_difference(mean_ranks, curves.palette(list(mean_ranks)), n_methods, 2.5, True)
+        figure = ranks.critical_difference(mean_ranks, style.palette(list(mean_ranks)), n_methods, 2.5, True)
         files.lay_out(figure)
         assert label_problems(figure) == []
 

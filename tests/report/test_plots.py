@@ -117,7 +117,7 @@ def test_the_flux_graph_ends_with_the_records_or_where_it_holds_little(ax):
 
 @pytest.mark.parametrize("values", [[0, 0, 0], [0.1, 0.6, 0.7]])
 def test_every_one_of_five_equal_curves_can_be_seen(values):
-    colours = curves.palette(list("abcde"))
+    colours = style.palette(list("abcde"))
     runs = pd.DataFrame([(line, x, y) for line in colours for x, y in zip((5, 7, 9), values, strict=True)])
     runs = runs.set_axis(["line", "x", "value"], axis=1).assign(bound=False, unconverged=False)
     with style.style():

@@ -15,7 +15,7 @@ ERRORS = Noise(estimate=True)
 
 def point(likelihood, rng, level=-1.5):
     at, x = likelihood.parameters, rng.normal(0, 0.6, likelihood.size)
-    x[at.bases] += level
+    x[at.base_rates] += level
     x[at.losses] -= 2
     x[at.errors] -= 2
     return x

@@ -16,7 +16,6 @@ from hyperbench.report.figures.style import BLUE, INK
 
 _CLOSEST = 1e-4  # nats: distances below this are drawn at it
 _MOST_BANDS = 4  # more would hide each other
-_MORE_COLOURS = ("#1b3a6b", "#8fd694", "#f2c14e", "#c5a3ff", "#0b5345", "#ff9896", "#d400a8")
 MEDIANS = (
     f"Lines are medians over seeds. With up to {_MOST_BANDS} lines, a band is the range. Where lines coincide their "
     "colours alternate, and their dots stand side by side."
@@ -26,12 +25,6 @@ DAGGER = "† marks a method with a run that did not converge."
 
 def marked(text: str, unconverged: bool) -> str:
     return f"{text} †" if unconverged else text
-
-
-def palette(names: Sequence[str]) -> dict[str, str]:
-    """The usual colours, and then further ones before any is used again."""
-    colours = [*dict.fromkeys(style.palette([str(i) for i in range(len(names))]).values()), *_MORE_COLOURS]
-    return {name: colours[i % len(colours)] for i, name in enumerate(names)}
 
 
 def dot(colour: str, converged: bool) -> dict[str, Any]:
@@ -118,7 +111,7 @@ def by_dataset(ax: Axes, runs: pd.DataFrame, column: str, colours: Mapping[str, 
         ax.hlines(y, *ends, colors=runs.line.map(colours).tolist(), lw=1)
     _points(ax, runs, runs[column], y, colours, ">")
     ax.hlines(np.arange(len(titles) - 1) + 0.5, 0, 1, transform=ax.get_yaxis_transform(), color="#e4e4e4", lw=0.6)
-    style.name_ticks(ax.yaxis, titles)
+    style.name_ticks(ax.yaxis, titles, style.LONGEST_TITLE)
     ax.set_ylim(len(titles) - 0.5, -0.5)
 
 

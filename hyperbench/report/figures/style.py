@@ -20,10 +20,11 @@ from hyperbench.report.output import SCREEN_DPI
 
 INK, BLUE, RED = "#222222", "#2a6fb0", "#c8502d"
 MOST_LABELS = 70
-_LONGEST_NAME = 48
+_LONGEST_NAME, LONGEST_TITLE = 48, 90  # letters. A dataset's title has its settings too
 _COLOURS = (
     *("#0173b2", "#de8f05", "#029e73", "#b2182b", "#7b2d8e", "#56b4e9", "#000000"),
     *("#949494", "#e377c2", "#8c564b", "#b5b800", "#00c2c2", "#ff6a3d"),
+    *("#1b3a6b", "#8fd694", "#f2c14e", "#c5a3ff", "#0b5345", "#ff9896", "#d400a8"),
 )
 
 
@@ -61,8 +62,8 @@ def letters(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
-def label_inches(names: Sequence[str]) -> float:
-    return 0.3 + 0.078 * max((letters(short(name)) for name in names), default=0)
+def label_inches(names: Sequence[str], most: int = _LONGEST_NAME) -> float:
+    return 0.3 + 0.078 * max((letters(short(name, most)) for name in names), default=0)
 
 
 def matrix_inches(n: int) -> float:
@@ -83,9 +84,9 @@ def key_values(largest: float) -> list[float]:
     return [values[first + k] for k in (0, 1, 3)]
 
 
-def name_ticks(axis: Axis, names: Sequence[str], **text: Any) -> None:
+def name_ticks(axis: Axis, names: Sequence[str], most: int = _LONGEST_NAME, **text: Any) -> None:
     shown = np.arange(len(names)) if len(names) <= MOST_LABELS else evenly(len(names), 25)
-    axis.set_ticks(shown, [short(names[i]) for i in shown.tolist()], parse_math=False, **text)
+    axis.set_ticks(shown, [short(names[i], most) for i in shown.tolist()], parse_math=False, **text)
 
 
 def log_axis(axis: Axis) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.forest import Forest
-from hyperbench.data.noise import Noise
+from hyperbench.data.noise import Noise, misrecorded
 from hyperbench.data.phylogeny import tree_records
 from hyperbench.data.records import UNKNOWN, Kind, Records, Tree
 from hyperbench.errors import TooLarge
@@ -23,6 +23,7 @@ from hyperbench_methods.hidden import Lines
 from hyperbench_methods.mk.exact import fit_exactly
 from hyperbench_methods.mk.prior import Prior
 from hyperbench_methods.mk.sampled import fit_by_sampling
+from hyperbench_methods.posterior import wanted_draws
 
 _MOST_EXACT_TRAITS = 12
 _ALWAYS_EXACT_TRAITS = 7  # up to here, a branch costs less than it does to sample
@@ -54,7 +55,7 @@ def _simulator(tree: Tree, records: Records, estimate: Estimate) -> Callable[[np
     def simulate(rng: np.random.Generator) -> Tree:
         root = rng.random(records.n_traits) < at_root
         true = along_tree(partial(observation.log_rates, chain), root, forest.parents, forest.lengths, rng)[tree.tips]
-        recorded = true ^ (rng.random(true.shape) < np.where(true, fn, fp))
+        recorded = misrecorded(true, fp, fn, rng)
         return replace(tree, tip_states=np.where(tree.tip_states == UNKNOWN, UNKNOWN, recorded))
 
     return simulate
@@ -108,8 +109,8 @@ class Mk(Method):
         return self.model_copy(update={"bootstrap": 0, "constraints": (), "max_iterations": 2, "draws": 2})
 
     def fit(self, records: Records, context: Context) -> Estimate:
-        n_draws = self.draws if context.intervals and not self.bootstrap else 0
-        rules = parse_rules([each for each in self.constraints if each.strip()], records)
+        n_draws = wanted_draws(self, self.draws, context)
+        rules = parse_rules(self.constraints, records)
         forest, family = Forest.of(records).contracted(), TreeFamily(self.reversible, self.noise, rules)
         if self.for_records(records).route == "sampled":
             prior = Prior(records, TreeParameters(forest, family))

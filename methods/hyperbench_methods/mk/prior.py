@@ -43,7 +43,7 @@ class Prior:
             time += len(forest.roots) * np.exp(LOG_ONSET.mean)
         crude = (((records.states == 1) & ~records.starts()).sum(axis=0) + 0.5) / max(time, 1)
         level, places = float(np.log(crude.mean())), np.arange(at.size)
-        self.groups = {"bases": Group(at.bases, 1.5, Normal(level, _LEVEL_SD))}
+        self.groups = {"base_rates": Group(at.base_rates, 1.5, Normal(level, _LEVEL_SD))}
         if at.family.reversible:
             self.groups["losses"] = Group(places[at.losses], 1.0, Normal(level - 1, _LEVEL_SD))
         if at.family.noise.estimate:
@@ -54,7 +54,7 @@ class Prior:
         for group in self.groups.values():
             self.mean[group.places] = group.level.mean
         self.start = self.mean.copy()
-        self.start[at.bases] = np.log(crude)
+        self.start[at.base_rates] = np.log(crude)
 
     def precision(self, scale: float) -> Array:
         """(size, size), when the influences have this standard deviation."""

@@ -48,7 +48,7 @@ class _Chain:
     def _propose(self) -> tuple[Array, Proposals]:
         """Another x, in which each trait has moved its loss rate, with its gains or alone, or one error rate."""
         at, rng, n = self.at, self.rng, self.at.forest.n_traits
-        moves = [("bases", "losses"), ("losses",)] if at.family.reversible else [("bases",)]
+        moves = [("base_rates", "losses"), ("losses",)] if at.family.reversible else [("base_rates",)]
         if at.family.noise.estimate:
             moves += [(name,) for name in ERRORS]
         other, ratios, steps = self.x.copy(), np.zeros(n), rng.normal(size=n) * rng.choice([0.3, 1.0], n)
@@ -58,7 +58,7 @@ class _Chain:
             other[places] += steps
         if at.family.reversible:
             ratios[other[at.losses] > _MOST_LOG_LOSS] = -np.inf
-        paces, observation = np.exp(other[at.bases] - self.x[at.bases]), at.observation(other)
+        paces, observation = np.exp(other[at.base_rates] - self.x[at.base_rates]), at.observation(other)
         return other, Proposals(paces, observation.loss_rates, recording_chances(observation.error_rates), ratios)
 
     def _draw_gains(self, tally: Tally) -> None:
@@ -68,8 +68,8 @@ class _Chain:
         self.forbidden_gains = int(tally.gains.sum() - gains.sum())
         counts = tally.states.T.astype(np.float64) @ gains + np.diag(gains.sum(axis=0))
         expected = rates * (tally.time / at.forest.typical)[:, None]
-        precisions = self.prior.groups["bases"].sd ** -2, self.scale**-2
-        draw_theta(theta, self.sources, tally.states, expected, counts, self.levels["bases"], precisions, self.rng)
+        precisions = self.prior.groups["base_rates"].sd ** -2, self.scale**-2
+        draw_theta(theta, self.sources, tally.states, expected, counts, self.levels["base_rates"], precisions, self.rng)
         if self.learn:
             # In terms of log(1 / scale²), the influences' density is that of a Poisson count.
             squares, now = (theta**2).sum() - (theta.diagonal() ** 2).sum(), -2 * np.log(self.scale)
