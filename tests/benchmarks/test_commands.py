@@ -33,7 +33,7 @@ def whole_process(*arguments, **variables):
         (f"{BOOTSTRAP} --no-report", "numba, pandas", "", 5, "2×"),
         (BOOTSTRAP, IMPORTS, "empty", 3, "5×"),
         ("fit ovarian", IMPORTS, "", 5, "2.5×"),
-        ("compare ovarian", IMPORTS, "", 1, "12×"),
+        ("compare ovarian", IMPORTS, "", 3, "12×"),
         ("compare ovarian, without hypertraps", IMPORTS, "", 1, "12×"),
     ],
 )
