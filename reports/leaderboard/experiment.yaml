@@ -4,11 +4,11 @@ description: >
   and on a clock: how well it predicts unseen records, how close it comes to the truth, and how long it takes. In the
   random families each seed draws a new truth; single, double and logic have one, and a seed draws new records. A
   cancer cohort keeps its 12 commonest alterations. The cohort Ov_CNV is ovarian again, and is left out. hypertraps
-  gets up to five minutes for a real dataset and three seconds for each of its folds. On the 140 synthetic ones it gets
+  gets up to an hour for a real dataset and ten seconds for each of its folds. On the 140 synthetic ones it gets
   four seconds, and one for a fold, under a name of its own.
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 folds: 5
-timeout_seconds: 600
+timeout_seconds: 4000
 show: [ovarian]
 datasets:
   - name: cancer-cohort
@@ -42,8 +42,8 @@ methods:
   - hyperhmm-viterbi
   - hyperhmm-chain
   - name: hypertraps
-    max_seconds: 300
-    fold_seconds: 3
+    max_seconds: 3600
+    fold_seconds: 10
     only: [cancer-cohort, ovarian, tuberculosis, breast, colorectal, renal, tcga-lung, mro]
   - name: hypertraps
     label: hypertraps in 4 s
