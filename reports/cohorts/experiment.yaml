@@ -1,10 +1,10 @@
 name: cohorts
 description: >
   Every method on the twelve cancer cohorts that no method was designed on, each with its 12 commonest alterations.
-  hypertraps gets up to five minutes for a cohort and three seconds for each fold.
+  hypertraps gets up to ten minutes for each fit, folds included.
   omhn runs with its package's choice of penalty, and with the one that predicts best.
 folds: 5
-timeout_seconds: 600
+timeout_seconds: 900
 metrics: [ordering_distance]
 show: []
 datasets:
@@ -17,7 +17,7 @@ methods:
   - hyperhmm
   - hyperhmm-viterbi
   - hyperhmm-chain
-  - {name: hypertraps, max_seconds: 300, fold_seconds: 3}
+  - {name: hypertraps, max_seconds: 600}
   - pairwise
   - independent
   - uniform
