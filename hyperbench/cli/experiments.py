@@ -97,9 +97,9 @@ def compare(
 ) -> None:
     """Say which method predicts this data best."""
     from hyperbench.api import experiments as api
-    from hyperbench.experiment.held_out import gap_text
     from hyperbench.fitting.sources import records_of
     from hyperbench.plugins import registry
+    from hyperbench.report.advice import gap_text
 
     registry.read_local(plugin or ())
     records = records_of(data, options, seed=seed)

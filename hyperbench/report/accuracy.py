@@ -5,15 +5,17 @@ import pandas as pd
 import seaborn as sns
 
 from hyperbench.experiment.consensus import AGREED
-from hyperbench.experiment.held_out import MARGIN, advice, gap_text
+from hyperbench.experiment.held_out import MARGIN
 from hyperbench.experiment.ranking import TO_THE_TRUTH
 from hyperbench.experiment.results import Results
+from hyperbench.report.advice import advice, gap_text
 from hyperbench.report.figures import curves, matrices, style
 from hyperbench.report.page import Page
 from hyperbench.report.speed import MOST_PANELS, panel_title, timed_runs
 from hyperbench.report.sweeps import colours_of
 
 _MOST_TABLES = 60
+_MOST_BARS = 40
 
 
 def _by_dataset(results: Results, scores: pd.DataFrame) -> list[tuple[int, pd.DataFrame]]:
@@ -108,7 +110,7 @@ def between_methods(page: Page, results: Results) -> None:
     names = [name for name in results.methods if name in {*means.method_a, *means.method_b}]
     unconverged = results.ok[results.ok.unconverged & results.ok.method.isin(names)]
     if len(names) == 2:
-        shown = means[means.case.isin(means.case.unique()[:40])]
+        shown = means[means.case.isin(means.case.unique()[:_MOST_BARS])]
         shown = shown.assign(
             title=[curves.marked(results.title(case), case in {*unconverged.case}) for case in shown.case]
         )
@@ -117,6 +119,8 @@ def between_methods(page: Page, results: Results) -> None:
         style.name_ticks(ax.yaxis, shown.title.unique().tolist())
         ax.set(xlabel="ordering distance", ylabel="")
         caption = f"The ordering distance between {names[0]} and {names[1]}, averaged over seeds."
+        if len(shown) < len(means):
+            caption += f" These are the first {_MOST_BARS} of {len(means):,} datasets; see agreement.csv."
         dagger = "† marks a dataset with a run that did not converge."
     else:
         labels, dagger = [curves.marked(name, name in {*unconverged.method}) for name in names], curves.DAGGER

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from hyperbench.archive import Content
-from hyperbench.data.records import listing
+from hyperbench.data.records import first_few, listing
 from hyperbench.experiment.claims import verdicts
 from hyperbench.experiment.consensus import consensus
 from hyperbench.experiment.held_out import held_out_scores
@@ -50,21 +50,26 @@ def _unfinished(page: Page, results: Results) -> None:
         return
     page.heading("Runs that did not finish")
     groups = runs.groupby(["status", "method", "reason"], sort=False)
-    rows = [(*key, "; ".join(map(results.title, part.case.unique()[:12])), len(part)) for key, part in groups]
+    rows = [(*key, first_few([*map(results.title, part.case.unique())], 12, "; "), len(part)) for key, part in groups]
     page.table(pd.DataFrame(rows, columns=["status", "method", "reason", "datasets", "runs"]), "runs.csv")
     for run in runs[runs.status == "failed"].drop_duplicates(["method", "reason"]).head(10).itertuples():
         if text := results.values[run.key].get("traceback"):
             page.folded(f"{run.method} on {results.title(run.case)}: traceback", text)
 
 
+def _first(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"And {len(lines) - most:,} more; see runs.csv."]
+
+
 def _sources(page: Page, results: Results) -> None:
     page.heading("Data, methods and machines")
     described = {case["label"]: case for case in results.cases if "read" in case}
     roles = {"design": " A design set.", "test": " A test set."}
-    page.bullets(
+    datasets = [
         f"{label}:{roles.get(str(case.get('role')), '')} {case['read']} {case['citation']}".strip()
-        for label, case in list(described.items())[:60]
-    )
+        for label, case in described.items()
+    ]
+    page.bullets(_first(datasets, 60))
     notes: dict[str, dict[str, None]] = {}
     for run in results.ok.itertuples():
         fit = results.values[run.key]["fit"]
@@ -76,7 +81,7 @@ def _sources(page: Page, results: Results) -> None:
         notes.setdefault(run.method, {}).update(
             dict.fromkeys(filter(None, (f"{settings}.", fit["citation"], fit["caveat"])))
         )
-    page.bullets(f"{method}: {' '.join(texts)}" for method, texts in list(notes.items())[:30])
+    page.bullets(_first([f"{method}: {' '.join(texts)}" for method, texts in notes.items()], 30))
     if len(results.plugins):
         page.table(results.plugins, "plugins.csv")
     machines = dict.fromkeys(

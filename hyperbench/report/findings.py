@@ -9,9 +9,11 @@ from hyperbench.experiment.results import Results
 from hyperbench.experiment.task import LEFT_OUT
 from hyperbench.latex import cell
 from hyperbench.report import standings, truth
+from hyperbench.report.advice import advice, below_baseline, gap_text
 from hyperbench.report.speed import timed_runs
 
 _FEW = 4  # with more methods than this, sentences summarise and do not list
+_MOST_NAMED = 24
 _SIMILAR = 3  # ratios of times that differ by less than this factor are summed up by their median
 
 
@@ -44,7 +46,7 @@ def _status(results: Results) -> list[str]:
             f"{method} did not converge in {len(runs)} of {counted(total, 'run')}, on: {_titles(results, runs.case)}."
         )
     if others := unsettled.method.unique()[_FEW:].tolist():
-        said.append(f"Others with a run that did not converge: {', '.join(others[:20])}.")
+        said.append(f"Others with a run that did not converge: {first_few(others, _MOST_NAMED)}.")
     return said
 
 
@@ -97,16 +99,28 @@ def _default_losses(results: Results, scores: pd.DataFrame) -> list[str]:
     for method, rows in list(lost.groupby("method", sort=False))[:1]:
         losses = [
             f"{results.title(row.case)} (to {best[row.case]}, "
-            f"by {held_out.gap_text(row.behind_best, row.paired_standard_error)})"
+            f"by {gap_text(row.behind_best, row.paired_standard_error)})"
             for row in sorted(rows.itertuples(), key=lambda row: results.role(row.case) != "test")
         ]
         said.append(f"{method} is worse than the best on: {first_few(losses, 12, '; ')}.")
     return said
 
 
+def _below_a_guess(scores: pd.DataFrame, noun: str) -> list[str]:
+    """Methods with the same count stand together, and the default first among them, so that it is always named."""
+    rows = scores.assign(below=below_baseline(scores)).sort_values("default", ascending=False, kind="stable")
+    tally = rows.groupby("method", sort=False).below.agg(n="sum", total="size")
+    tally = tally[tally.n > 0].sort_values("n", ascending=False, kind="stable")
+    parts = [
+        f"{first_few(alike.index.tolist(), _MOST_NAMED)} on {alike.n.iloc[0]} of {counted(alike.total.iloc[0], noun)}"
+        for _, alike in tally.groupby(["n", "total"], sort=False)
+    ]
+    return [f"Scoring below a uniform guess: {'; '.join(parts)}."] if parts else []
+
+
 def _prediction(results: Results, scores: pd.DataFrame) -> list[str]:
     if len(results.cases) == 1:
-        return held_out.advice(scores) if results.manifest["folds"] else []
+        return advice(scores) if results.manifest["folds"] else []
     if scores.empty:
         return []
     tests = scores[scores.case.map(results.role) == "test"]
@@ -116,13 +130,10 @@ def _prediction(results: Results, scores: pd.DataFrame) -> list[str]:
     tally = tally[tally.tied > 0].sort_values(["tied", "unsure"], ascending=False, kind="stable")
     parts = [
         f"{row.Index} on {row.tied} of {row.total}" + (f" (cannot tell on {row.unsure})" if row.unsure else "")
-        for row in tally.head(6).itertuples()
+        for row in tally.itertuples()
     ]
-    said = [f"Best at predicting the {noun}s' unseen records, or as good: {', '.join(parts)}."] if parts else []
-    below = shown[held_out.below_baseline(shown)].groupby("method", sort=False).size()
-    if parts := [f"{method} on {n} of {counted(counts.size()[method], noun)}" for method, n in below.head(6).items()]:
-        said.append(f"Scoring below a uniform guess: {', '.join(parts)}.")
-    return said + _default_losses(results, scores)
+    said = [f"Best at predicting the {noun}s' unseen records, or as good: {first_few(parts, 6)}."] if parts else []
+    return said + _below_a_guess(shown, noun) + _default_losses(results, scores)
 
 
 def _rankings(results: Results, rankings: list[Ranking], measure: str) -> list[str]:
@@ -141,12 +152,12 @@ def _coverage(results: Results) -> list[str]:
         if (column := f"{prefix}coverage") not in results.ok:
             continue
         runs, parts = results.ok.dropna(subset=column), []
-        for method, own in list(runs.groupby("method", sort=False))[:16]:
+        for method, own in runs.groupby("method", sort=False):
             if own.seed.nunique() >= truth.LEAST_SEEDS:
                 share = truth.coverage_text(*truth.mean_and_error(own.assign(data=own.seed), column))
                 parts.append(f"{share} for {method}" + (" (not always converged)" if own.unconverged.any() else ""))
         if parts:
-            said.append(f"95% intervals covered the true {what}: {', '.join(parts)}.")
+            said.append(f"95% intervals covered the true {what}: {first_few(parts, _MOST_NAMED)}.")
     return said
 
 

@@ -110,6 +110,8 @@ def _figure(page: Page, results: Results, found: Ranking, name: str) -> None:
         found.friedman_p_value < statistics.LEVEL,
     )
     caption = "A bar joins methods that the tests cannot tell apart, which does not show that they are as good."
+    if len(table) < len(found.ranked):
+        caption += f" These are the first {len(table)} of {len(found.ranked):,} methods."
     page.figure(name, figure, f"{caption} {curves.DAGGER}" if table.not_converged.any() else caption)
 
 

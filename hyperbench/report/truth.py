@@ -53,6 +53,10 @@ def with_truth(page: Page, results: Results) -> None:
             page.heading(metric.replace("_", " ").capitalize(), 3)
             cells = rows.groupby(["case", "method"])[["value", "error", "note", "data", "unconverged"]]
             page.table(by_method(results, rows, cells.apply(_metric_cell)), "agreement.csv")
+            if applies.case.nunique() > len(cases) or applies.method.nunique() > len(methods):
+                page.text(
+                    f"At most {_MOST_DATASETS} datasets and {_MOST_METHODS} methods are shown; see agreement.csv."
+                )
 
 
 def coverage_text(mean: float, error: float) -> str:

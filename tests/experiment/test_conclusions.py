@@ -6,6 +6,7 @@ import hyperbench
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
 from hyperbench.report.sweeps import Sweep, growth
+from support import ROOT
 
 
 def test_claims_get_computed_verdicts(tmp_path, monkeypatch):
@@ -83,3 +84,30 @@ def test_times_from_different_conditions_are_never_pooled(tmp_path):
     hyperbench.run(spec, tmp_path)
     report = hyperbench.run({**spec, "seeds": [0, 1]}, tmp_path, jobs=2)
     assert report.runs.timing.nunique() == (tmp_path / "report.md").read_text().count("Timed on:") == 2
+
+
+def test_every_method_that_scores_below_a_guess_is_named(tmp_path, no_figures):
+    """A negative sharpness puts the rarest trait first, which is the reverse of the truth."""
+    (tmp_path / "cheap.py").write_text((ROOT / "tests/experiment/cheap_plugins.py").read_text())
+    wrong = [{"name": "commonest", "label": f"wrong{k}", "sharpness": -k} for k in range(1, 9)]
+    right = [{"name": "commonest", "label": f"right{k}", "sharpness": 2 + k / 1e4} for k in range(8)]
+    spec = {
+        "plugins": [str(tmp_path / "cheap.py")],
+        "folds": 2,
+        "metrics": [],
+        "show": [],
+        "datasets": [{"name": "cohort", "number": [3, 4]}],
+        "methods": [*wrong, *right, "uniform"],
+    }
+    findings = hyperbench.run(spec, tmp_path / "out", allow_code=True).findings
+    assert (
+        f"Scoring below a uniform guess: {', '.join(each['label'] for each in wrong)} on 2 of 2 test sets." in findings
+    )
+    (best,) = (line for line in findings if line.startswith("Best at predicting"))
+    assert best.count("right") == 6 and best.endswith(" and 2 more.")
+
+
+def test_a_few_impossible_records_are_not_rounded_to_none(tmp_path, no_figures):
+    report = hyperbench.compare(["100"] * 200 + ["110"] * 200 + ["001"], tmp_path, ["hyperhmm-chain", "uniform"])
+    said = "hyperhmm-chain gives under 1% of unseen records a probability below 1e-12, and under 1% exactly zero."
+    assert said in report.findings

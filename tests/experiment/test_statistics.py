@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 from hyperbench.experiment import statistics
-from hyperbench.experiment.held_out import gap_text, judge
+from hyperbench.experiment.held_out import judge
 from hyperbench.experiment.ranking import Outcomes, rank
 from hyperbench.experiment.task import coverage
+from hyperbench.report.advice import gap_text
 from hyperbench.report.figures.ranks import alike
 from hyperbench.report.standings import finding
 
