@@ -3,7 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from hyperbench.arrays import Array
+
 ARROW = " → "
+MOST_NAMED = 12  # traits or orders in one finding
 # By the labels that summary.json has under "uncertainty".
 _DRAWS = {
     "bootstrap": "refits to bootstrap samples",
@@ -22,6 +27,11 @@ def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:
     """And how many more there are."""
     more = f"{separator.strip(', ')} and {len(texts) - most:,} more" if len(texts) > most else ""
     return separator.join(texts[:most]) + more
+
+
+def trait_list(traits: Sequence[str], chosen: Array) -> str:
+    """The traits that a mask or a list of indices chooses."""
+    return first_few(np.array(traits, object)[chosen].tolist(), MOST_NAMED)
 
 
 def listing(names: Sequence[object]) -> str:

@@ -1,25 +1,23 @@
 """The findings of one fit: the sentences that open its report. None may say more than the data support."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from hyperbench.arrays import Array, distinct_rows
 from hyperbench.data.orders import count_orders
-from hyperbench.data.records import Phylogeny, Records
+from hyperbench.data.records import Records
 from hyperbench.data.scope import scope_of
 from hyperbench.plugins.contracts import Mixing
-from hyperbench.results.decoding import ancestry, gains_and_losses
+from hyperbench.report.tree_findings import tree_findings
 from hyperbench.results.fit import Fit
 from hyperbench.results.intervals import restricted
 from hyperbench.results.supported import among_varying, covering, supported_orders
-from hyperbench.wording import ARROW, counted, describe_draws, first_few, seconds
+from hyperbench.wording import ARROW, MOST_NAMED, counted, describe_draws, first_few, seconds, trait_list
 
 LEFT_OUT = "left out of the findings and figures"
-_MOST_NAMED = 12
 _TIED = 0.005  # probabilities this close print alike
 _LEAST_PATH_PROBABILITY = 0.1  # a rarer path is not named
-_NEARLY_ALL = 0.9  # of the tips
 _WHEN_SAMPLED = {"step": "after a random number of changes", "clock": "at a random time"}
 
 
@@ -33,7 +31,7 @@ def fit_findings(fit: Fit) -> list[str]:
         orders += [_first_trait(fit, varying), *_likeliest_path(fit, varying)]
     if fit.summary["caveat"]:
         orders.insert(1, f"A note on the method {fit.summary['method']}: {fit.summary['caveat']}")
-    results = [*orders, *_changes_in_time(fit), *_limits(fit, varying)]
+    results = [*orders, *tree_findings(fit), *_limits(fit, varying)]
     results = [*results, convergence] if fit.summary["converged"] else [convergence, *results]
     return [*results, *_cautions(fit, varying)]
 
@@ -42,16 +40,13 @@ def change_verb(records: Records) -> str:
     return "lost" if records.losses else "gained"
 
 
-def _names(traits: Sequence[str], chosen: Array) -> str:
-    """The traits that a mask or a list of indices chooses."""
-    return first_few(np.array(traits, object)[chosen].tolist(), _MOST_NAMED)
-
-
 def _order_list(fit: Fit, before: Array) -> str:
     """The orders in a boolean matrix, from the earliest trait on."""
     rank = np.argsort(-fit.precedence.values.sum(axis=1), kind="stable")
-    orders = [f"{fit.traits[i]} before {_names(fit.traits, rank[before[i, rank]])}" for i in rank if before[i].any()]
-    return first_few(orders, _MOST_NAMED, "; ")
+    orders = [
+        f"{fit.traits[i]} before {trait_list(fit.traits, rank[before[i, rank]])}" for i in rank if before[i].any()
+    ]
+    return first_few(orders, MOST_NAMED, "; ")
 
 
 def _supported(fit: Fit) -> str:
@@ -109,7 +104,7 @@ def _first_trait(fit: Fit, varying: Fit) -> str:
     if tied.sum() > 1:
         return (
             f"{among}{tied.sum()} traits tie as the most likely to be {verb} first (probability {chances[first]:.2f} "
-            f"each): {_names(varying.traits, tied)}."
+            f"each): {trait_list(varying.traits, tied)}."
         )
     opening = f"{among}{'the' if among else 'The'} trait most likely to be {verb} first is {varying.traits[first]}"
     if "lower" not in varying.matrices:
@@ -118,7 +113,9 @@ def _first_trait(fit: Fit, varying: Fit) -> str:
     opening += f" (probability {chances[first]:.2f}, 95% interval {lower[first]:.2f} to {upper[first]:.2f})."
     rivals = np.argsort(-chances, kind="stable")[1:]
     rivals = rivals[((upper >= lower[first]) & ~supported_orders(varying)[first])[rivals]]
-    return f"{opening} The data also allow {_names(varying.traits, rivals)} to be first." if len(rivals) else opening
+    return (
+        f"{opening} The data also allow {trait_list(varying.traits, rivals)} to be first." if len(rivals) else opening
+    )
 
 
 def _likeliest_path(fit: Fit, varying: Fit) -> list[str]:
@@ -129,7 +126,7 @@ def _likeliest_path(fit: Fit, varying: Fit) -> list[str]:
         restricted(fit.dynamics.simulated_paths(), np.flatnonzero(scope_of(fit.used_records).orderable)),
         [],
     )
-    for length in range(2, min(scope_of(varying.used_records).supported_steps, _MOST_NAMED) + 1):
+    for length in range(2, min(scope_of(varying.used_records).supported_steps, MOST_NAMED) + 1):
         first, inverse = distinct_rows(paths[:, :length])
         shares = np.bincount(inverse) / len(paths)
         if (top := shares.max()) < _LEAST_PATH_PROBABILITY:
@@ -144,38 +141,6 @@ def _likeliest_path(fit: Fit, varying: Fit) -> list[str]:
     return finding
 
 
-def _changes_in_time(fit: Fit) -> Iterator[str]:
-    """For a fit in continuous time, in which a change can be undone."""
-    if not fit.in_continuous_time:
-        return
-    records, (gains, losses), expected = fit.records, gains_and_losses(fit), ancestry(fit)
-    changes, undone = ("losses", "regained") if records.losses else ("gains", "lost again")
-    where = "in the series"
-    if isinstance(records, Phylogeny):
-        where = "on the first tree" if records.other_trees else "on the tree"
-    yield f"The fit estimates that there were about {gains.sum():,.0f} gains and {losses.sum():,.0f} losses {where}."
-    if (often := expected.losses > np.maximum(0.5 * expected.gains, 5)).any():
-        yield f"These traits are often {undone}: {_names(fit.traits, often)}. The order shown is that of {changes}."
-    if isinstance(records, Phylogeny):
-        yield from _selected_tips(records)
-        if records.tree.lengths is None:
-            yield "The tree has no branch lengths, so every branch is taken to be equally long."
-    elif records.times is None:
-        yield "The visits have no times, so they are taken to be equally far apart."
-
-
-def _selected_tips(records: Phylogeny) -> Iterator[str]:
-    """Tips that were picked for a trait look like a root that had it, and the few without it look like losses."""
-    scope, n_changed = scope_of(records), (records.observed_states == 1).sum(axis=0)
-    if (common := (n_changed > _NEARLY_ALL * scope.n_known) & scope.orderable).any():
-        tips = "tips" if (scope.n_known[common] == scope.n_rows).all() else "tips with a known value"
-        have, reversals = ("lack", "gains") if records.losses else ("have", "losses")
-        yield (
-            f"Over {_NEARLY_ALL:.0%} of the {tips} {have} {_names(records.traits, common)}. If the samples were "
-            f"selected for that, do not trust the first steps or the {reversals}: the fit assumes no such selection."
-        )
-
-
 def with_known_counts(records: Records, chosen: Array) -> str:
     """The traits that a mask chooses. Each that has unknown values is followed by how many are known."""
     scope = scope_of(records)
@@ -183,7 +148,7 @@ def with_known_counts(records: Records, chosen: Array) -> str:
         f"{trait} ({n_known:,} of {scope.n_rows:,} values known)" if 0 < n_known < scope.n_rows else trait
         for trait, n_known in zip(records.traits, scope.n_known, strict=True)
     ]
-    return _names(names, chosen)
+    return trait_list(names, chosen)
 
 
 def unorderable_traits(records: Records, among: Array | bool = True) -> Iterator[tuple[str, str]]:
@@ -266,7 +231,7 @@ def _cautions(fit: Fit, varying: Fit | None) -> Iterator[str]:
         fits = f"{diagnostics.equally_good_starts} equally" if diagnostics.equally_good_starts else "Equally"
         yield f"{fits} good fits differ by up to {diagnostics.max_start_spread:.2f} in {probability}."
         if varying and (unsettled := varying.matrices["start_spread"].max(axis=1) > 0.1).any():
-            yield f"The data cannot determine when these traits come: {_names(varying.traits, unsettled)}."
+            yield f"The data cannot determine when these traits come: {trait_list(varying.traits, unsettled)}."
     if diagnostics.has_errors:
         yield (
             f"The fit allows for errors in the data, with a false positive rate of {diagnostics.false_positive:.1%} "

@@ -19,7 +19,7 @@ from hyperbench.kernels.compile import kernel
 from hyperbench.kernels.tree_histories import Proposals
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.pruning import recording_chances
-from hyperbench.observation.tree import HistorySampler, Tally
+from hyperbench.observation.tree_sampler import HistorySampler, Tally
 from hyperbench.plugins.contracts import Context, Draws, Estimate, Mixing
 from hyperbench_methods.mk.exact import ERRORS, LOG_ONSET, LOG_SCALE, Prior
 
