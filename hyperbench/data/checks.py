@@ -114,6 +114,13 @@ def check_individuals(individuals: Array) -> None:
         )
 
 
+def check_constant(name: str, values: Array, individuals: Array) -> None:
+    """values: (visits, columns)."""
+    same = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
+    if (changes := ~same.all(axis=1) & (np.diff(individuals) == 0)).any():
+        raise Refusal(f"{name} changes at row {changes.argmax() + 1}. Give all of an individual's visits the same.")
+
+
 def check_times(times: Array, individuals: Array) -> None:
     if (earlier := (np.diff(times) < 0) & (np.diff(individuals) == 0)).any():
         row = int(earlier.argmax()) + 1

@@ -14,6 +14,7 @@ import numpy as np
 
 from hyperbench.arrays import Array, distinct_rows, prefixed, section
 from hyperbench.data import checks
+from hyperbench.data.covariates import Covariates
 from hyperbench.data.orders import NO_ORDERS, CloneTrees, checked_orders, rows_of
 from hyperbench.data.phylogeny import Tree, clades, prune, reconstruct, tip_blocks
 from hyperbench.errors import Refusal
@@ -21,7 +22,7 @@ from hyperbench.wording import counted
 
 UNKNOWN = checks.UNKNOWN
 Kind = Literal["snapshots", "pairs", "series", "partial orders"]
-_STORED_ARRAYS = ("states", "ancestors", "individuals", "times", "clades", "lines", "orders")
+_STORED_ARRAYS = ("states", "ancestors", "individuals", "times", "clades", "lines", "orders", "clusters")
 
 
 class Split(NamedTuple):
@@ -56,6 +57,8 @@ class Records(_Optional, metaclass=_ChoosesKind):
     traits: the name of each column.
     states: 1 for acquired, 0 for not, and `UNKNOWN`, for which NaN, None or a mask may be given.
     labels, lines: each row's name, and its line in the file.
+    clusters: a whole number for each row. Records that share one are relatives, and so are not independent.
+    covariates: each row's numbers or categories that may change the rates.
     losses: the values are already inverted, so 1 means "lost".
     groups: each row's group while a contrast reads it. No method sees them, and they are not stored.
 
@@ -69,13 +72,15 @@ class Records(_Optional, metaclass=_ChoosesKind):
     # Whether each record is one individual in whom the order of some traits can be seen.
     shows_order: ClassVar[bool] = False
     # The optional fields that have one value for each row.
-    _row_fields: ClassVar[tuple[str, ...]] = ("labels", "lines", "groups")
+    _row_fields: ClassVar[tuple[str, ...]] = ("labels", "lines", "groups", "clusters")
 
     traits: tuple[str, ...]
     states: Array = field(repr=False)
     labels: Array | None = field(default=None, repr=False, kw_only=True)
     lines: Array | None = field(default=None, repr=False, kw_only=True)
     groups: Array | None = field(default=None, repr=False, kw_only=True)
+    clusters: Array | None = field(default=None, repr=False, kw_only=True)
+    covariates: Covariates | None = field(default=None, repr=False, kw_only=True)
     losses: bool = field(default=False, kw_only=True)
     source: str = field(default="data", kw_only=True)
     notes: tuple[str, ...] = field(default=(), kw_only=True)
@@ -87,6 +92,10 @@ class Records(_Optional, metaclass=_ChoosesKind):
         for name in self._row_fields:
             if (values := getattr(self, name)) is not None:
                 self._keep(name, checks.one_each(name, values, len(self.states), "row"))
+        if self.clusters is not None:
+            self._keep("clusters", checks.whole_numbers("clusters", self.clusters))
+        if self.covariates is not None and len(self.covariates) != len(self.states):
+            raise Refusal(f"covariates has {len(self.covariates):,} rows and states {len(self.states):,}.")
 
     def _keep(self, name: str, checked: object) -> None:
         object.__setattr__(self, name, checked)
@@ -139,7 +148,9 @@ class Records(_Optional, metaclass=_ChoosesKind):
 
     def blocks(self) -> Array:
         """For each record, the block that it shares with the records it is not independent of."""
-        return np.arange(self.n_records)
+        if self.clusters is None:
+            return np.arange(self.n_records)
+        return np.unique(self.clusters[self.last_rows], return_inverse=True)[1]
 
     def observed_orders(self) -> Array:
         """A row (record, before, after) for each pair of traits that one individual was seen to gain in that order."""
@@ -164,7 +175,7 @@ class Records(_Optional, metaclass=_ChoosesKind):
         return f"{self.place(int(row))}: trait {self.traits[trait]} is {change}, and changes are irreversible"
 
     def _rows(self, rows: Array) -> dict[str, Any]:
-        names = ("states", *self._row_fields)
+        names = ("states", "covariates", *self._row_fields)
         return {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
 
     def take(self, chosen: Array) -> "Records":
@@ -233,7 +244,12 @@ class Records(_Optional, metaclass=_ChoosesKind):
 
     def _hashed(self) -> list[bytes]:
         names = ("states", "ancestors", "individuals", "clades", "times")  # stores name their records by this layout
-        return [_bytes_of(getattr(self, name, None)) for name in names]
+        hashed = [_bytes_of(getattr(self, name, None)) for name in names]
+        if self.clusters is not None:
+            hashed += [b"clusters", self.clusters.tobytes()]
+        if (covariates := self.covariates) is not None:
+            hashed += [repr((covariates.names, covariates.levels)).encode(), covariates.values.tobytes()]
+        return hashed
 
     @cached_property
     def digest(self) -> str:
@@ -246,6 +262,9 @@ class Records(_Optional, metaclass=_ChoosesKind):
         """A JSON header and named arrays, from which `load_records` makes these records again."""
         header = {name: getattr(self, name) for name in ("traits", "labels", "losses", "source", "notes", "citation")}
         arrays = {name: values for name in _STORED_ARRAYS if (values := getattr(self, name, None)) is not None}
+        if self.covariates is not None:
+            header["covariates"] = {"names": self.covariates.names, "levels": self.covariates.levels}
+            arrays["covariates"] = self.covariates.values
         return header | {"other_trees": []}, arrays
 
 
@@ -380,6 +399,10 @@ class Series(Records):
         super().__post_init__()
         self._keep("individuals", checks.whole_numbers("individuals", self.individuals))
         checks.check_individuals(self.individuals)
+        if self.clusters is not None:
+            checks.check_constant("clusters", self.clusters[:, None], self.individuals)
+        if self.covariates is not None:
+            checks.check_constant("covariates", self.covariates.values, self.individuals)
         if self.times is not None:
             self._keep("times", checks.finite_numbers("times", self.times))
             checks.check_times(self.times, self.individuals)
@@ -452,6 +475,8 @@ class Phylogeny(Pairs):
         super().__post_init__()
         if (width := self.tree.tip_states.shape[1]) != self.n_traits:
             raise Refusal(f"the tree's tips have {counted(width, 'trait')}, and the records {self.n_traits}.")
+        if self.clusters is not None or self.covariates is not None:
+            raise Refusal("A phylogeny takes no clusters, which its tree replaces, and no covariates.")
 
     @property
     def observed_states(self) -> Array:
@@ -584,6 +609,8 @@ def load_records(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Reco
     fields |= {name: header[name] for name in ("traits", "losses", "source", "citation")}
     if header["labels"] is not None:
         fields["labels"] = np.array(header["labels"], object)
+    if "covariates" in header:
+        fields["covariates"] = Covariates(**header["covariates"], values=arrays["covariates"])
     if trees := section(arrays, "clones"):
         fields["clones"] = CloneTrees(**trees)
     if "tip_names" in header:
