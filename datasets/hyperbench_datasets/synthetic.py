@@ -9,8 +9,9 @@ from pydantic import Field, model_validator
 
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.noise import Noise, misrecorded
-from hyperbench.data.phylogeny import Tree
+from hyperbench.data.phylogeny import Tree, prune
 from hyperbench.data.records import UNKNOWN, Records, Series, any_kind, numbered_traits, tree_records
+from hyperbench.errors import Refusal
 from hyperbench.io import limits
 from hyperbench.models.dynamics import Chain, states_after
 from hyperbench.models.rates import RateDraws
@@ -27,6 +28,7 @@ _VISITS = {"snapshots": 1, "pairs": 2, "series": 3}
 When = Literal["exponential", "early", "late"]
 # The shape and mean of a gamma distribution. Another exponential would only rescale the rates, and stay MHN's model.
 _TIMES: dict[When, tuple[int, float]] = {"exponential": (1, 1.0), "early": (4, 0.5), "late": (4, 2.0)}
+_ONLY_ON_A_TREE = ("era", "pace", "burst_shape", "min_traits", "plasmid_rate")
 
 
 def yule_tree(n_tips: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -53,14 +55,42 @@ def yule_tree(n_tips: int, rng: np.random.Generator) -> tuple[Array, Array]:
     return np.array(parents), np.r_[0, heights[1:] - heights[parents[1:]]]
 
 
-def on_branches(truth: Chain, loss_rate: float, branches: Branches, rng: np.random.Generator) -> Array:
-    """(branches, L): the true states at their ends, from no traits, if any trait is lost at this rate.
+def lengths_in_era(parents: Array, lengths: Array, era: float) -> Array:
+    """The part of each branch that lies in the last `era` of a tree of height 1."""
+    heights = lengths.tolist()
+    for node, parent in enumerate(parents[1:].tolist(), 1):
+        heights[node] += heights[parent]
+    return np.asarray(np.clip(np.array(heights) - (1 - era), 0, lengths))
 
-    Stores and reports rest on the records that a seed gives, and those are the numpy loop's.
-    """
-    n_traits = truth.n_traits
-    with_losses = truth.observed(OnTree(np.full(n_traits, float(loss_rate)), np.zeros((2, n_traits))))
-    return Simulator(with_losses, compiled=False).evolve(branches, np.zeros(n_traits, np.bool_), rng).states
+
+def _simulator(truth: Chain, loss_rate: float) -> Simulator:
+    """Stores and reports rest on the records that a seed gives, and those are the numpy loop's."""
+    losing = OnTree(np.full(truth.n_traits, float(loss_rate)), np.zeros((2, truth.n_traits)))
+    return Simulator(truth.observed(losing), compiled=False)
+
+
+def on_branches(truth: Chain, loss_rate: float, branches: Branches, rng: np.random.Generator) -> Array:
+    """(branches, L): the true states at their ends, from no traits, if any trait is lost at this rate."""
+    return _simulator(truth, loss_rate).evolve(branches, np.zeros(truth.n_traits, np.bool_), rng).states
+
+
+def with_plasmid(
+    truth: Chain, loss_rate: float, branches: Branches, carried: Array, rate: float, rng: np.random.Generator
+) -> Array:
+    """As `on_branches`, while a plasmid arrives at this rate and brings all the `carried` traits at once."""
+    simulator, parents = _simulator(truth, loss_rate), branches.parents
+    states = np.zeros((len(parents) + 1, truth.n_traits), np.bool_)  # the last row is the state above a root
+    at_depth = parents < 0
+    while len(rows := np.flatnonzero(at_depth)):
+        states[rows], time_left = states[parents[rows]], branches.durations[rows]
+        while len(rows):
+            waits = rng.exponential(1 / rate, len(rows))
+            until_arrival = Branches(np.full(len(rows), -1), np.minimum(waits, time_left))
+            states[rows] = simulator.evolve(until_arrival, states[rows], rng).states
+            rows, time_left = rows[waits < time_left], (time_left - waits)[waits < time_left]
+            states[rows] |= carried
+        at_depth = at_depth[parents] & (parents >= 0)
+    return states[:-1]
 
 
 def at_visits(truth: Chain, loss_rate: float, times: Array, rng: np.random.Generator) -> Array:
@@ -86,6 +116,14 @@ class Synthetic(Dataset):
     false_positive: float | None = Field(None, ge=0, lt=0.5, description="in place of noise, for absent traits")
     false_negative: float | None = Field(None, ge=0, lt=0.5, description="in place of noise, for present traits")
     missing: float = Field(0, ge=0, lt=1, description="the share of cells made unknown")
+    era: float = Field(1, gt=0, le=1, description="on a tree, nothing changes before this last share of its height")
+    pace: float = Field(1, gt=0, le=100, description="on a tree, a factor on all rates")
+    burst_shape: float | None = Field(
+        None, ge=0.01, le=1000, description="each branch's pace is gamma with this shape and mean 1; small is bursty"
+    )
+    min_traits: int = Field(0, ge=0, description="keep only the tips that truly have at least so many traits")
+    plasmid_rate: float = Field(0, ge=0, le=100, description="on a tree, at which several traits are gained at once")
+    plasmid_size: int = Field(2, ge=2, description="the plasmid carries the last so many traits")
 
     @model_validator(mode="before")
     @classmethod
@@ -102,6 +140,11 @@ class Synthetic(Dataset):
             raise ValueError("a tree's tips are all taken at time 1, so leave out when")
         if self.kind == "tree" and not 2 <= self._size <= limits.TIPS:
             raise ValueError(f"a tree needs n_records from 2 to {limits.TIPS:,}")
+        changed = [name for name in _ONLY_ON_A_TREE if getattr(self, name) != Synthetic.model_fields[name].default]
+        if changed and self.kind != "tree":
+            raise ValueError(f"{changed[0]} needs kind = tree")
+        if max(self.min_traits, self.plasmid_size) > self.n_traits:
+            raise ValueError("min_traits and plasmid_size can be at most n_traits")
         return self
 
     @property
@@ -149,8 +192,24 @@ class Synthetic(Dataset):
         parents, lengths = yule_tree(self._size, rng)
         names = np.array([f"t{tip + 1}" for tip in range(self._size)], object)
         blank = Tree(parents, names, np.zeros((self._size, self.n_traits), np.int8), lengths)
-        true = on_branches(truth, self.loss_rate, Branches(parents, lengths), rng)[blank.tips]
-        return tree_records(replace(blank, tip_states=self._recorded(true, errors_rng)), numbered_traits(self.n_traits))
+        true = self._on_branches(truth, Branches(parents, self._durations(parents, lengths, rng)), rng)[blank.tips]
+        tree = replace(blank, tip_states=self._recorded(true, errors_rng))
+        if (chosen := true.sum(axis=1) >= self.min_traits).sum() < 2:
+            raise Refusal(f"Fewer than 2 tips have {self.min_traits} traits. Lower min_traits, or raise pace.")
+        return tree_records(tree if chosen.all() else prune(tree, chosen), numbered_traits(self.n_traits))
+
+    def _durations(self, parents: Array, lengths: Array, rng: np.random.Generator) -> Array:
+        """For how long the truth runs on each branch. The records show only the lengths."""
+        durations = self.pace * (lengths if self.era == 1 else lengths_in_era(parents, lengths, self.era))
+        if self.burst_shape is None:
+            return durations
+        return durations * rng.gamma(self.burst_shape, 1 / self.burst_shape, len(durations))
+
+    def _on_branches(self, truth: Chain, branches: Branches, rng: np.random.Generator) -> Array:
+        if not self.plasmid_rate:
+            return on_branches(truth, self.loss_rate, branches, rng)
+        carried = np.arange(self.n_traits) >= self.n_traits - self.plasmid_size
+        return with_plasmid(truth, self.loss_rate, branches, carried, self.plasmid_rate, rng)
 
     def _records(self, truth: Truth, rng: np.random.Generator, errors_rng: np.random.Generator) -> Records:
         if self.sampling == "step":

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.linalg import expm
+from scipy.linalg import expm, fractional_matrix_power
 
 import hyperbench
 from distributions import assert_drawn_from, cube, keys
@@ -13,7 +13,7 @@ from hyperbench import Noise, Refusal
 from hyperbench.models.storage import from_arrays, to_arrays
 from hyperbench.plugins import registry
 from hyperbench.simulation import Branches
-from hyperbench_datasets.synthetic import on_branches, yule_tree
+from hyperbench_datasets.synthetic import lengths_in_era, on_branches, with_plasmid, yule_tree
 
 RELEASED = {
     "single": "b641b15ae768503c",
@@ -192,6 +192,47 @@ def test_a_trees_tips_are_taken_at_time_one():
     assert_drawn_from(keys(tips), expm(generator(dataset.load(0).truth, 1))[0])
 
 
+def test_an_era_holds_the_ends_of_the_branches():
+    parents, lengths = np.array([-1, 0, 1, 2, 2, 1, 0]), np.array([0, 0.5, 0.4, 0.1, 0.1, 0.5, 1])
+    assert lengths_in_era(parents, lengths, 0.25) == pytest.approx([0, 0, 0.15, 0.1, 0.1, 0.25, 0.25])
+
+
+def tips_of_cherries(**settings):
+    """The truth's generator, and the states of 500 trees of two tips, which are independent and 1 from the root."""
+    dataset = registry.datasets.create("single", {"n_traits": 2, "kind": "tree", "n_records": 2, **settings})
+    tips = np.vstack([dataset.load(seed).records.tree.tip_states for seed in range(500)])
+    return generator(dataset.load(0).truth, dataset.loss_rate), keys(tips)
+
+
+def test_an_era_with_bursts_runs_for_a_gamma_time():
+    matrix, tips = tips_of_cherries(era=0.25, pace=8, burst_shape=0.3)
+    assert_drawn_from(tips, fractional_matrix_power(np.eye(4) - matrix * 2 / 0.3, -0.3)[0].real)
+
+
+def test_a_plasmid_brings_its_traits_at_once():
+    truth, n = hyperbench.simulate("random-pairwise", n_traits=3, density=1).truth, 20_000
+    matrix = generator(truth, 0.5)
+    for state in range(8):
+        matrix[state, state | 6] += 0.8
+        matrix[state, state] -= 0.8
+    branches = Branches(np.r_[np.full(n, -1), np.arange(n)], np.repeat([0.4, 0.9], n))
+    states = keys(with_plasmid(truth, 0.5, branches, cube(3)[6], 0.8, np.random.default_rng(0)))
+    assert_drawn_from(8 * states[:n] + states[n:], expm(0.4 * matrix)[0, :, None] * expm(0.9 * matrix))
+    settings = {"kind": "tree", "n_records": 300, "base_rates": "uniform", "pace": 0.002, "plasmid_rate": 100}
+    tips = hyperbench.simulate("random-pairwise", plasmid_size=3, **settings).records.tree.tip_states
+    assert (
+        tips[:, 2:].all(axis=1).mean() > 0.05 and (tips == [0, 0, 1, 1, 1]).all(axis=1).sum() > 0.9 * tips[:, 4].sum()
+    )
+
+
+def test_tips_are_chosen_for_their_traits():
+    settings = {"kind": "tree", "n_records": 200, "era": 0.15, "pace": 3}
+    every, chosen = (hyperbench.simulate("random-pairwise", min_traits=k, **settings).records.tree for k in (0, 2))
+    has_two = every.tip_states.sum(axis=1) >= 2
+    assert 2 < has_two.sum() < 200 and chosen.tip_names.tolist() == every.tip_names[has_two].tolist()
+    assert (chosen.tip_states == every.tip_states[has_two]).all()
+
+
 def test_random_pairwise_settings():
     def theta(**settings):
         return hyperbench.simulate("random-pairwise", n_records=1, **settings).truth.theta
@@ -211,6 +252,9 @@ def test_random_pairwise_settings():
         ({"kind": "tree", "sampling": "step"}, "need sampling = clock"),
         ({"kind": "tree", "when": "late"}, "leave out when"),
         ({"kind": "tree", "n_records": 1}, "from 2 to"),
+        ({"era": 0.5}, "era needs kind = tree"),
+        ({"kind": "tree", "min_traits": 6}, "at most n_traits"),
+        ({"kind": "tree", "min_traits": 5, "pace": 1e-6}, "Lower min_traits"),
     ],
 )
 def test_settings_that_would_do_nothing_are_refused(settings, message):
