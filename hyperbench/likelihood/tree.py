@@ -1,6 +1,7 @@
 """The likelihood of a whole tree, or of series with their times, under gains at the L² rates, losses and errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -13,18 +14,27 @@ from hyperbench.likelihood.base import BOUND, Evaluation, Likelihood, weighted_s
 from hyperbench.models.rates import Rates
 from hyperbench.models.rules import Rules
 from hyperbench.observation.pruning import Expectations, Pruning, all_states, emissions_of
-from hyperbench.observation.tree import OnTree, slowing
+from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures, RelaxedClock
+from hyperbench.observation.tree import OnTree, Root, slowing
 
 FASTEST = 32.0
 
 
 @dataclass(frozen=True)
 class TreeFamily:
-    """Unless `reversible`, no trait is ever lost."""
+    """Unless `reversible`, no trait is ever lost. `relaxed`, for the clock, and `root` concern trees alone."""
 
     reversible: bool = True
     noise: Noise = NO_NOISE
     rules: Rules | None = None
+    relaxed: bool = False
+    root: Root = "any"
+
+    def forest(self, records: Records) -> Forest:
+        """What it is fitted to. Only on a strict clock are two branches in a row the same as one."""
+        whole = Forest.of(records)
+        contracted = whole.contracted()
+        return replace(whole, typical=contracted.typical) if self.relaxed else contracted
 
 
 class TreeParameters:
@@ -33,14 +43,17 @@ class TreeParameters:
     thetas: θ row by row.
     losses: L log loss rates, if the family is reversible.
     errors: the logits of twice the L false-positive rates and the L false-negative rates, if those are estimated.
-    onset: for series, the log of the mean time before the first visit.
+    onset: the log of the mean time before a series' first visit, or of the mean length of a root's stem.
+    clock: for a relaxed clock, its `log_mean` without the constant, and then its `log_odds`. The constant is such that
+        the tree's expected effective length is its length, so the rates are means over the whole tree.
     """
 
     def __init__(self, forest: Forest, family: TreeFamily, fastest: float | None = None) -> None:
         self.forest, self.family, self.fastest, n = forest, family, fastest, forest.n_traits
-        sizes = [n * n, n if family.reversible else 0, 2 * n if family.noise.estimate else 0, int(forest.is_series)]
+        sizes = [n * n, n if family.reversible else 0, 2 * n if family.noise.estimate else 0]
+        sizes += [int(forest.is_series or family.root == "stem"), 2 * len(FEATURES) - 1 if family.relaxed else 0]
         ends = np.cumsum(sizes).tolist()
-        self.thetas, self.losses, self.errors, self.onset = map(slice, [0, *ends], ends)
+        self.thetas, self.losses, self.errors, self.onset, self.clock = map(slice, [0, *ends], ends)
         self.size: int = ends[-1]
         self.base_rates = np.arange(n) * (n + 1)
 
@@ -54,14 +67,38 @@ class TreeParameters:
             return np.asarray(scipy.special.expit(x[self.errors]).reshape(2, -1) / 2)
         return np.outer([noise.false_positive, noise.false_negative], np.ones(self.forest.n_traits))
 
+    @cached_property
+    def features(self) -> BranchFeatures:
+        return BranchFeatures.of(self.forest, self.forest.typical)
+
+    def relaxed_clock(self, x: Array) -> RelaxedClock | None:
+        if not self.family.relaxed:
+            return None
+        log_mean, log_odds = np.r_[0.0, x[self.clock]].reshape(2, -1)
+        moving, means = RelaxedClock(log_mean, log_odds, 1.0).paces_from(self.features)
+        if self.features.real.any():
+            log_mean[0] = np.log(self.features.total_length / (moving @ means))
+        return RelaxedClock(log_mean, log_odds, self.forest.typical)
+
+    def carried(self, x: Array, source: "TreeParameters", rest: Array) -> Array:
+        """The x of another family on the same records, laid out for this one. What it lacks is taken from `rest`."""
+        carried = rest.copy()
+        for name in ("thetas", "losses", "errors", "onset", "clock"):
+            here, there = carried[getattr(self, name)], x[getattr(source, name)]
+            if len(here) == len(there):
+                here[:] = there
+        return carried
+
     def observation(self, x: Array) -> OnTree:
         forest, family = self.forest, self.family
         return OnTree(
             np.exp(x[self.losses]) / forest.typical if family.reversible else np.zeros(forest.n_traits),
             self.error_rates(x),
-            float(np.exp(x[self.onset][0])) * forest.typical if forest.is_series else None,
+            float(np.exp(x[self.onset][0])) * forest.typical if len(x[self.onset]) else None,
             None if self.fastest is None else self.fastest / forest.typical,
             forest.time_unit,
+            self.relaxed_clock(x),
+            family.root,
         )
 
     def model(self, x: Array) -> Rates:
@@ -78,7 +115,7 @@ class TreeLikelihood(Likelihood):
     """
 
     def __init__(self, records: Records, family: TreeFamily = TreeFamily(), fastest: float = FASTEST) -> None:
-        self.forest = Forest.of(records).contracted()
+        self.forest = family.forest(records)
         self.parameters, self.pruning = TreeParameters(self.forest, family, fastest), Pruning(self.forest)
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
         self.owners = self.terms = np.arange(len(self.forest.roots))

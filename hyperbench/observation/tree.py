@@ -5,7 +5,7 @@ Up to `EXACT_TRAITS`, sums run over all states (`pruning`). Past that, `HistoryS
 
 from collections import Counter
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,12 @@ from hyperbench.errors import TooLarge
 from hyperbench.observation import pruning
 from hyperbench.observation.base import SAMPLE_SIZES, Observation, PathObservation, Process, Scoring
 from hyperbench.observation.pruning import Pruning, all_states, emissions_of, root_log_chances
+from hyperbench.observation.relaxed_clock import RelaxedClock
 from hyperbench.observation.step import ByStep
 from hyperbench.observation.tree_sampler import HistorySampler
 
+# A tree's root has the prior of `root_log_chances`, or is empty, or lies an exponential time below the empty state.
+Root = Literal["any", "empty", "stem"]
 EXACT_TRAITS = 10  # up to here, sums run over all states
 _EXACT_NUMBERS = 3e7  # unless the nodes would hold more than this
 
@@ -61,11 +64,13 @@ class OnTree(Observation):
 
     loss_rates: (L,), at which each trait is lost, whatever the others.
     error_rates: (2, L), each trait's chance of a false positive, and of a false negative. `noise` has their means.
-    onset: for series, the mean of the exponential time from the empty state to the first visit. None is for a tree,
-        whose root has the prior of `root_log_chances`.
+    onset: the mean of the exponential time from the empty state to a series' first visit, or to a root with a stem.
+        None is for any other tree.
     fastest: no state is left at a higher total rate, which bounds the cost of a sum. All rates of a state slow down
         together, so no order changes.
     time_unit: what the rates are per, in words.
+    clock: a tree's relaxed clock. None is the strict clock, on which a branch is as long as it is drawn.
+    root: what is assumed of a tree's root. Series leave it as it is.
     """
 
     sampling: ClassVar[str] = "continuous time"
@@ -77,10 +82,16 @@ class OnTree(Observation):
         onset: float | None = None,
         fastest: float | None = None,
         time_unit: str = "unit of time",
+        clock: RelaxedClock | None = None,
+        root: Root = "any",
     ) -> None:
         self.loss_rates, self.error_rates, self.onset = loss_rates, error_rates, onset
         self.noise = Noise(*error_rates.mean(axis=1).tolist())
-        self.fastest, self.time_unit = fastest, time_unit
+        self.fastest, self.time_unit, self.clock, self.root = fastest, time_unit, clock, root
+
+    @property
+    def is_for_series(self) -> bool:
+        return self.onset is not None and self.root != "stem"
 
     def unslowed_rates(self, chain: Process, states: Array) -> Array:
         """(n, L): as `rates`, without the bound `fastest`."""
@@ -96,9 +107,11 @@ class OnTree(Observation):
             return np.asarray(np.log(self.rates(chain, states)))
 
     def start(self, n_traits: int) -> Array:
-        """(2^L,): the distribution of the state at a tree's root, or at a series' onset."""
+        """(2^L,): the distribution of the state at a tree's root or, if there is an `onset`, that long before."""
         counts = all_states(n_traits).sum(axis=1)
-        return np.asarray(np.exp(root_log_chances(n_traits))[counts] if self.onset is None else counts == 0, np.float64)
+        if self.onset is None and self.root == "any":
+            return np.asarray(np.exp(root_log_chances(n_traits))[counts])
+        return np.asarray(counts == 0, np.float64)
 
     def ancestry(self, chain: Process, forest: Forest) -> Ancestry:
         """What happened on the forest, given its records. Where the sum is too dear, histories are sampled."""
@@ -152,7 +165,7 @@ class OnTree(Observation):
             return self._tip_scores(chain, records)[None]
         narrow = chain.n_traits <= EXACT_TRAITS
         by_step = ByStep(self.noise if narrow or records.first_reversal() else NO_NOISE)
-        if not isinstance(records, Series) or self.onset is None or not _affordable(forest := Forest.of(records)):
+        if not isinstance(records, Series) or not self.is_for_series or not _affordable(forest := Forest.of(records)):
             return by_step.scores(chain, scoring)
         counts = (forest.states == 1).sum(axis=1)
         sums = Pruning(replace(forest, states=np.arange(chain.n_traits) < counts[:, None]))
@@ -174,4 +187,4 @@ class OnTree(Observation):
 
     def along_paths(self) -> PathObservation:
         """A tree's pairs have no errors left in them. In a series, only an error can stand for a loss."""
-        return ByStep() if self.onset is None else ByStep(self.noise)
+        return ByStep(self.noise) if self.is_for_series else ByStep()

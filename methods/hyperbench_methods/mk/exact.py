@@ -49,10 +49,15 @@ class Constants:
     level_sd: float = 2.0
     loss_offset: float = -1.0
     error_level: Normal = Normal(-4.6, 1.5)  # noqa: RUF009 (error rates of about 0.5%)
+    # A relaxed clock's coefficients, in the order of `TreeParameters.clock`. At their means most branches move, and a
+    # short branch's expected length is about in proportion to its own, wherever it lies.
+    log_mean_slopes: tuple[Normal, ...] = (Normal(0.7, 0.7), Normal(0, 2), Normal(0, 1), Normal(0, 1.5))
+    log_odds: tuple[Normal, ...] = (Normal(1, 2), Normal(0.5, 1), Normal(0, 2), Normal(0, 1), Normal(0, 1.5))
 
 
 CONSTANTS = Constants()
 LOG_SCALE, LOG_ONSET = CONSTANTS.log_scale, CONSTANTS.log_onset
+CLOCK_MEANS, CLOCK_SDS = np.transpose(CONSTANTS.log_mean_slopes + CONSTANTS.log_odds)
 ERRORS = ("false_positive", "false_negative")
 
 
@@ -87,6 +92,8 @@ class Prior:
                 self.groups[name] = Group(logits, CONSTANTS.error_sd, CONSTANTS.error_level)
         self.mean = np.zeros(at.size)
         self.mean[at.onset] = LOG_ONSET.mean
+        if at.family.relaxed:
+            self.mean[at.clock] = CLOCK_MEANS
         for group in self.groups.values():
             self.mean[group.places] = group.level.mean
         self.start = self.mean.copy()
@@ -96,6 +103,8 @@ class Prior:
         """(size, size), when the influences have this standard deviation."""
         precision = np.eye(self.at.size) / scale**2
         precision[self.at.onset, self.at.onset] = LOG_ONSET.sd**-2
+        if self.at.family.relaxed:
+            precision[self.at.clock, self.at.clock] = np.diag(CLOCK_SDS**-2)
         for places, sd, level in self.groups.values():
             precision[np.ix_(places, places)] = np.linalg.inv(sd**2 * np.eye(len(places)) + level.sd**2)
         return precision
