@@ -105,6 +105,23 @@ class Mro(_OnTree):
     losses = True
 
 
+class Klebsiella(_OnTree):
+    """22 classes of resistance gene or mutation on a tree of 140 Tanzanian isolates (120 pairs)."""
+
+    files = ("tanzania-resistance-profiles.csv", "Tanzania.nwk")
+    citation = "as distributed with StochasticBiology/kp-evolution-inference"
+
+
+class KlebsiellaOthers(Public):
+    """The same 22 classes in 119 other isolates, on which to score a fit to `klebsiella` (snapshots)."""
+
+    files = ("dichotomized_1_3_8.csv",)
+    citation = Klebsiella.citation
+
+    def read(self, *paths: Path) -> Records:
+        return read_records(paths[0], ReadOptions())
+
+
 class _RMatrix(Public):
     citation = "as distributed with Schill et al. 2020, Bioinformatics 36:241"
 
