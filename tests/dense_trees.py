@@ -33,19 +33,51 @@ def emission(recorded, fp, fn):
     return np.where(recorded == -1, 1, np.where(recorded == 1, one, 1 - one)).prod(axis=1)
 
 
-def tree_likelihood(tree, q, fp=0.0, fn=0.0, clamp=None):
-    """`clamp` is a node and a mask of the states that it may have."""
+def tree_likelihood(tree, q, fp=0.0, fn=0.0, clamp=None, paces=None, root=None):
+    """`clamp` is a node and a mask of the states that it may have.
+
+    `paces` has each branch's chance of moving and its exponential mean, and `root` the distribution at the root.
+    """
     below = np.ones((len(tree.parents), len(q)))
     below[tree.tips] = [emission(row, fp, fn) for row in tree.tip_states]
     if clamp:
         below[clamp[0]] *= clamp[1]
     for node in range(len(below) - 1, 0, -1):
-        below[tree.parents[node]] *= expm(q * (1 if tree.lengths is None else tree.lengths[node])) @ below[node]
-    return root_prior(tree.tip_states.shape[1]) @ below[0]
+        if paces is None:
+            branch = expm(q * (1 if tree.lengths is None else tree.lengths[node]))
+        else:
+            branch = (1 - paces[0][node]) * np.eye(len(q)) + paces[0][node] * after_exponential_time(q, paces[1][node])
+        below[tree.parents[node]] *= branch @ below[node]
+    return (root_prior(tree.tip_states.shape[1]) if root is None else root) @ below[0]
+
+
+def after_exponential_time(q, mean):
+    return np.linalg.inv(np.eye(len(q)) - mean * q)
+
+
+def relaxed_paces(tree, coefficients, typical):
+    """From the definitions in docs/trees.md, for a tree whose branches all have a length."""
+    parents, lengths, nodes = tree.parents, tree.lengths / typical, range(len(tree.parents))
+    only_child = [node > 0 and (parents == parents[node]).sum() == 1 for node in nodes]
+
+    def distances(node):
+        children = np.flatnonzero(parents == node)
+        return [lengths[child] + rest for child in children for rest in distances(child)] or [0]
+
+    def length(node):
+        return node and lengths[node] + (length(parents[node]) if only_child[node] else 0)
+
+    real = np.array([node > 0 and (parents == node).sum() != 1 for node in nodes])
+    sizes = [(len(distances(node)), np.mean(distances(node))) for node in nodes]
+    features = np.array(
+        [[1, np.log(length(k) or 1), k not in parents, np.log(n), np.log1p(mean)] for k, (n, mean) in enumerate(sizes)]
+    )
+    moving, means = real / (1 + np.exp(-features @ coefficients[4:])), np.exp(features[:, 1:] @ coefficients[:4])
+    return moving, means * typical * sum(map(length, np.flatnonzero(real))) / (moving @ means)
 
 
 def series_likelihood(emissions, times, q, onset):
-    flow = np.linalg.inv(np.eye(len(q)) - onset * q)[0] * emissions[0]
+    flow = after_exponential_time(q, onset)[0] * emissions[0]
     for own, gap in zip(emissions[1:], np.diff(times), strict=True):
         flow = flow @ expm(q * gap) * own
     return flow.sum()

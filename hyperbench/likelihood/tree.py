@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -14,7 +15,7 @@ from hyperbench.likelihood.base import BOUND, Evaluation, Likelihood, weighted_s
 from hyperbench.models.rates import Rates
 from hyperbench.models.rules import Rules
 from hyperbench.observation.pruning import Expectations, Pruning, all_states, emissions_of
-from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures, RelaxedClock
+from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures, Paces, RelaxedClock
 from hyperbench.observation.tree import OnTree, Root, slowing
 
 FASTEST = 32.0
@@ -80,6 +81,29 @@ class TreeParameters:
             log_mean[0] = np.log(self.features.total_length / (moving @ means))
         return RelaxedClock(log_mean, log_odds, self.forest.typical)
 
+    def _constant_slopes(self, paces: Paces) -> Array:
+        """The derivative by x[clock] of the constant in the log mean."""
+        features, shares = self.features.values, paces.moving * paces.means
+        return -np.r_[shares @ features[:, 1:], shares * (1 - paces.moving) @ features] / max(shares.sum(), 1e-300)
+
+    def clock_gradient(self, paces: Paces, by_log_mean: Array, by_log_odds: Array) -> Array:
+        """From the (nodes,) derivatives by each branch's own."""
+        direct = np.r_[by_log_mean @ self.features.values[:, 1:], by_log_odds @ self.features.values]
+        return np.asarray(direct + by_log_mean.sum() * self._constant_slopes(paces))
+
+    def clock_information(self, paces: Paces, n_changes: float) -> Array:
+        """Roughly that in x[clock], if each branch's number of changes were seen and were 0 or geometric."""
+        features, (moving, means) = self.features.values, paces
+        counts = means * n_changes / max(moving @ means, 1e-300)
+        changing, zeros = counts / (1 + counts), np.zeros_like(features)
+        of_mean = np.hstack([features[:, 1:], zeros]) + self._constant_slopes(paces)
+        # One part is in whether a branch has any change, and one in how many more it then has.
+        of_any = of_mean * (1 - changing)[:, None] + np.hstack([zeros[:, 1:], features * (1 - moving)[:, None]])
+        chances = moving * changing
+        return np.asarray(
+            of_any.T * (chances / (1 - chances + 1e-9)) @ of_any + of_mean.T * (chances * changing) @ of_mean
+        )
+
     def carried(self, x: Array, source: "TreeParameters", rest: Array) -> Array:
         """The x of another family on the same records, laid out for this one. What it lacks is taken from `rest`."""
         carried = rest.copy()
@@ -107,16 +131,30 @@ class TreeParameters:
         return Rates(theta, self.family.rules).observed(self.observation(x))
 
 
+class _Terms(NamedTuple):
+    """What `Pruning` needs of one x. `unslowed` are the rates without the bound `fastest`."""
+
+    observation: OnTree
+    unslowed: Array
+    rates: Array
+    emissions: Array
+    start: Array
+    paces: Paces | None
+
+
 class TreeLikelihood(Likelihood):
     """Exact, at a cost of L · 2^L for each branch. `parameters` lays out x.
 
     Each series is a term. A tree is a single term, and counts as a single record, since no part of it is independent.
-    `fastest` is `OnTree`'s, in changes on a typical branch.
+    `fastest` is `OnTree`'s, in changes on a typical branch. A relaxed clock needs no such bound.
     """
 
     def __init__(self, records: Records, family: TreeFamily = TreeFamily(), fastest: float = FASTEST) -> None:
         self.forest = family.forest(records)
-        self.parameters, self.pruning = TreeParameters(self.forest, family, fastest), Pruning(self.forest)
+        self.parameters, self.pruning = (
+            TreeParameters(self.forest, family, None if family.relaxed else fastest),
+            Pruning(self.forest),
+        )
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
         self.owners = self.terms = np.arange(len(self.forest.roots))
 
@@ -126,18 +164,27 @@ class TreeLikelihood(Likelihood):
     def influence(self, x: Array) -> Array:
         return self.model(x).theta if x.ndim == 1 else np.array([self.model(row).theta for row in x])
 
-    def _arguments(self, x: Array) -> tuple[Array, Array, Array, float | None]:
-        observation = self.parameters.observation(x.clip(-BOUND, BOUND))
-        emissions = emissions_of(self.pruning.patterns, observation.error_rates)
-        rates = observation.rates(self.model(x), self.states)
-        return rates, emissions, observation.start(self.forest.n_traits), observation.onset
+    def _terms(self, x: Array, least_error: float = 0.0) -> _Terms:
+        chain = self.model(x)
+        observation = cast(OnTree, chain.observation)
+        unslowed = observation.unslowed_rates(chain, self.states)
+        rates = unslowed * slowing(unslowed.sum(axis=1), observation.fastest)[0][:, None]
+        emissions = emissions_of(self.pruning.patterns, np.maximum(observation.error_rates, least_error))
+        paces = None if observation.clock is None else observation.clock.paces_from(self.parameters.features)
+        return _Terms(observation, unslowed, rates, emissions, observation.start(self.forest.n_traits), paces)
 
     def term_log_likelihoods(self, x: Array) -> Array:
-        return self.pruning.log_likelihoods(*self._arguments(x))
+        observation, _, rates, emissions, start, paces = self._terms(x)
+        return self.pruning.log_likelihoods(rates, emissions, start, observation.onset, paces)
 
-    def _expect(self, x: Array, weights: Array) -> tuple[Expectations, Array]:
-        arguments = self._arguments(x)
-        return self.pruning.expect(*arguments, weights), arguments[0]
+    def _expect(self, terms: _Terms, weights: Array) -> Expectations:
+        observation, _, rates, emissions, start, paces = terms
+        return self.pruning.expect(rates, emissions, start, observation.onset, weights, paces)
+
+    def leave_one_out(self, x: Array) -> Array:
+        """The log probability of each tip's record, given the other tips and x. It costs one evaluation."""
+        self._expect(terms := self._terms(x, least_error=1e-12), self.weights())
+        return self.pruning.leave_one_out(terms.emissions)
 
     def _recordings(self, expectations: Expectations) -> Array:
         """[true value, recorded value, trait]: the expected numbers of cells."""
@@ -149,10 +196,9 @@ class TreeLikelihood(Likelihood):
 
     def evaluate(self, x: Array, weights: Array) -> Evaluation:
         """The derivative in a log rate is the expected number of its changes, less the time at risk times the rate."""
-        (expectations, rates), at, states = self._expect(x, weights), self.parameters, self.states
-        observation = at.observation(x.clip(-BOUND, BOUND))
+        observation, unslowed, rates, _, _, paces = terms = self._terms(x)
+        expectations, at, states = self._expect(terms, weights), self.parameters, self.states
         by_rate = expectations.changes - expectations.time[:, None] * rates
-        unslowed = observation.unslowed_rates(self.model(x), states)
         leaving = np.maximum(unslowed.sum(axis=1), 1e-300)
         by_rate += (by_rate.sum(axis=1) * slowing(leaving, observation.fastest)[1] / leaving)[:, None] * unslowed
         gradient, gains = np.zeros(self.size), by_rate * ~states
@@ -164,13 +210,15 @@ class TreeLikelihood(Likelihood):
             wrong, right = cells[[0, 1], [1, 0]], cells[[0, 1], [0, 1]]
             gradient[at.errors] = ((wrong - right * chances / (1 - chances)) * (1 - 2 * chances)).ravel()
         gradient[at.onset] = expectations.onset_slope
+        if paces is not None:
+            gradient[at.clock] = at.clock_gradient(paces, *expectations.pace_slopes)
         gradient[np.abs(x) > BOUND] = 0
         return Evaluation(weighted_sum(weights, expectations.log_likelihoods), 0.0, gradient)
 
     def complete_information(self, x: Array, weights: Array) -> Array:
         """(size, size): about the curvature that there would be if every change were seen. It costs one evaluation."""
-        (expectations, rates), at, n = self._expect(x, weights), self.parameters, self.forest.n_traits
-        expected, information = expectations.time[:, None] * rates, np.zeros((self.size, self.size))
+        expectations, at, n = self._expect(terms := self._terms(x), weights), self.parameters, self.forest.n_traits
+        expected, information = expectations.time[:, None] * terms.rates, np.zeros((self.size, self.size))
         for j in range(n):
             lacking = ~self.states[:, j]
             design = self.states[lacking] | (np.arange(n) == j)
@@ -181,4 +229,6 @@ class TreeLikelihood(Likelihood):
         if at.family.noise.estimate:
             rest[at.errors] = (self._recordings(expectations).sum(axis=1) * at.error_rates(x)).ravel() / 2
         rest[at.onset] = weights.sum() / 2
+        if terms.paces is not None:
+            information[at.clock, at.clock] = at.clock_information(terms.paces, expected.sum())
         return information + np.diag(rest)

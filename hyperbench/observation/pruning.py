@@ -1,9 +1,9 @@
 """Exact sums over the states of all of a forest's nodes, by Felsenstein's pruning algorithm.
 
-A state is its key, in which trait j is bit j. `kernels.pruning` has the recursions.
+A state is its key, in which trait j is bit j. `kernels.pruning` and `resolvent` have the recursions.
 """
 
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,12 @@ from hyperbench.arrays import Array, distinct_rows
 from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN, HeldOutTips
 from hyperbench.kernels import lanes, pruning
+from hyperbench.observation import resolvent
+from hyperbench.observation.relaxed_clock import Paces
+
+# On a relaxed clock with losses. A branch that needs more sweeps has lost and regained its traits dozens of times, and
+# the paths that do so still more often are left out of its sum.
+_SWEEP_TOLERANCE, _MOST_SWEEPS = 1e-9, 200
 
 
 @cache
@@ -67,6 +73,7 @@ class Expectations(NamedTuple):
     time: (2^L,), spent in each state. changes: (2^L, L), how often each trait changed there.
     seen: (patterns, 2^L), how many nodes with each pattern were truly in each state.
     onset_slope: the derivative of the log-likelihood by the log of `onset`.
+    pace_slopes: on a relaxed clock (2, nodes), that by each branch's log mean and by its log odds of moving.
     """
 
     log_likelihoods: Array
@@ -74,6 +81,7 @@ class Expectations(NamedTuple):
     changes: Array
     seen: Array
     onset_slope: float
+    pace_slopes: Array
 
 
 class Pruning:
@@ -84,6 +92,7 @@ class Pruning:
     emissions: (patterns, 2^L).
     start: (2^L,), the distribution of a root's state.
     onset: if not None, a root comes an exponential time after `start`, with this mean.
+    paces: those of a relaxed clock, or None for the strict one.
     """
 
     def __init__(self, forest: Forest) -> None:
@@ -94,7 +103,8 @@ class Pruning:
         self._n_rows, n_nodes = (1 << self._width) // lanes.WIDTH, len(forest.parents)
         memory.require(8 * self.n_states * (n_nodes + 4 * len(first)), f"the states of its {n_nodes:,} nodes")
         self._nodes = lanes.zeros(n_nodes * self._n_rows, lanes.WIDTH)
-        self._partial_sums = lanes.zeros(0, lanes.WIDTH)
+        self._partial_sums = self._moved = lanes.zeros(0, lanes.WIDTH)
+        self._flow = lanes.zeros(3 * self._n_rows, lanes.WIDTH)
 
     @property
     def posteriors(self) -> Array:
@@ -112,8 +122,52 @@ class Pruning:
         table.reshape(self._n_rows, -1, lanes.WIDTH)[:] = padded.reshape(self._n_rows, lanes.WIDTH, -1).swapaxes(1, 2)
         return table
 
-    def _upward(self, rates: Array, emissions: Array) -> Array:
-        """The log of the factor that each root's vector lacks."""
+    def _rows(self, vectors: Array) -> Array:
+        """(n, 2^L) in the kernel's layout."""
+        rows = lanes.zeros(len(vectors) * self._n_rows, lanes.WIDTH)
+        self._by_state(rows)[:] = vectors
+        return rows
+
+    def _generators(self, rates: Array) -> tuple[resolvent.Generator, resolvent.Generator]:
+        """Q and its transpose, for an exponential time."""
+        n, upward = rates.shape[1], resolvent.rows_upward(self._n_rows)
+        leaving, most_sweeps = rates.sum(axis=1), _MOST_SWEEPS if rates[all_states(n)].any() else 1
+        moves, arrivals = self._table(rates, leaving), self._table(rates[_neighbours(n), np.arange(n)], leaving)
+        return (
+            resolvent.Generator(moves, upward[::-1].copy(), self._width, _SWEEP_TOLERANCE, most_sweeps),
+            resolvent.Generator(arrivals, upward, self._width, _SWEEP_TOLERANCE, most_sweeps),
+        )
+
+    def _after_onset(self, generator: resolvent.Generator, onset: float, vector: Array) -> Array:
+        """(I - onset · Q)⁻¹ vector. It is done once for all the trees, so it may take many more sweeps."""
+        if generator.most_sweeps > 1:
+            generator = generator._replace(tolerance=1e-14, most_sweeps=100_000)
+        rows = self._rows(np.array([vector, vector]))
+        resolvent.solve(generator, onset, rows, 0, rows, self._n_rows, self._n_rows - 1)
+        return self._by_state(rows)[1]
+
+    @cached_property
+    def _shared_traits(self) -> Array:
+        """For each node, the key of the traits that no record at or below it lacks."""
+        keys = ((self.forest.states != 0) @ (1 << np.arange(self.forest.n_traits))).tolist()
+        for node, parent in reversed(list(enumerate(self.forest.parents.tolist()))):
+            if parent >= 0:
+                keys[parent] &= keys[node]
+        return np.array(keys)
+
+    def _upward_relaxed(self, rates: Array, emissions: Array, paces: Paces) -> Array:
+        forest, (moves, self._arrivals) = self.forest, self._generators(rates)
+        if len(self._moved) < len(self._nodes):
+            memory.require(self._nodes.nbytes, f"the states of its {len(forest.parents):,} nodes")
+            self._moved = lanes.zeros(len(self._nodes), lanes.WIDTH)
+        # If no trait is ever lost or missed, a node can have only what all the tips below it have.
+        missed = (self.patterns == 0) @ (1 << np.arange(forest.n_traits))
+        nested = moves.most_sweeps == 1 and not emissions[missed[:, None] & np.arange(self.n_states) > 0].any()
+        possible = self._shared_traits >> pruning.LANE_TRAITS if nested else np.full(len(forest.parents), -1)
+        self._paced = resolvent.Branches(forest.parents, *paces, self._pattern_of, forest.crowded, possible)
+        return resolvent.upward(self._paced, moves, self._rows(emissions), self._nodes, self._moved, self._flow)
+
+    def _upward_strict(self, rates: Array, emissions: Array) -> Array:
         leaving = rates.sum(axis=1)
         self._uniform_rate = uniform_rate = max(leaving.max(), 1e-9 / self.forest.typical)
         forest = self.forest
@@ -124,51 +178,77 @@ class Pruning:
         if len(self._partial_sums) < n_terms * self._n_rows:
             memory.require(8 * self.n_states * n_terms, "its longest branch")
             self._partial_sums = lanes.zeros(n_terms * self._n_rows, lanes.WIDTH)
-        flow = lanes.zeros(3 * self._n_rows, lanes.WIDTH)
-        self._work = pruning.Workspace(self._nodes, self._partial_sums, flow, np.zeros(n_terms))
+        self._work = pruning.Workspace(self._nodes, self._partial_sums, self._flow, np.zeros(n_terms))
         self._staying = 1 - leaving / uniform_rate
         self._moves = self._table(rates / uniform_rate, self._staying)
-        table = lanes.zeros(len(emissions) * self._n_rows, lanes.WIDTH)
-        self._by_state(table)[:] = emissions
-        return pruning.upward(self._branches, self._moves, self._width, table, self._work)[self.forest.roots]
+        return pruning.upward(self._branches, self._moves, self._width, self._rows(emissions), self._work)
 
-    def _resolvent(self, rates: Array, onset: float) -> tuple[Array, Array]:
-        """The LU factors of (I - onset · Q)ᵀ, whose inverse carries a distribution over an exponential time."""
-        matrix = np.diag(1 + onset * rates.sum(axis=1))
-        matrix[_neighbours(rates.shape[1]), np.arange(self.n_states)[:, None]] = -onset * rates
-        factors: tuple[Array, Array] = scipy.linalg.lu_factor(matrix, overwrite_a=True, check_finite=False)
-        return factors
+    def _upward(self, rates: Array, emissions: Array, paces: Paces | None) -> Array:
+        """The log of the factor that each root's vector lacks."""
+        if paces is None:
+            return self._upward_strict(rates, emissions)[self.forest.roots]
+        return self._upward_relaxed(rates, emissions, paces)[self.forest.roots]
 
-    def log_likelihoods(self, rates: Array, emissions: Array, start: Array, onset: float | None) -> Array:
+    def _downward(self, rates: Array, n_patterns: int, relaxed: bool) -> tuple[Array, Array, Array]:
+        """The gradient by Q, as [state arrived at, trait that changed or -1 for none]; `seen`; and `pace_slopes`."""
+        gradient, seen = (lanes.zeros(n * self._n_rows, lanes.WIDTH) for n in (self._width + 1, n_patterns))
+        if relaxed:
+            slopes = resolvent.downward(
+                self._paced, self._arrivals, self._nodes, self._moved, self._flow, gradient, seen
+            )
+        else:
+            n, slopes = rates.shape[1], np.zeros((2, 0))
+            arrivals = self._table(rates[_neighbours(n), np.arange(n)] / self._uniform_rate, self._staying)
+            pruning.downward(self._branches, self._moves, arrivals, self._width, self._work, gradient, seen)
+            gradient /= self._uniform_rate
+        gradient = gradient.reshape(self._n_rows, -1, lanes.WIDTH).swapaxes(1, 2).reshape(-1, self._width + 1)
+        return gradient[: self.n_states], self._by_state(seen), slopes
+
+    def log_likelihoods(
+        self, rates: Array, emissions: Array, start: Array, onset: float | None, paces: Paces | None = None
+    ) -> Array:
         """The log-likelihood of each tree."""
-        log_scales = self._upward(rates, emissions)
+        log_scales = self._upward(rates, emissions, paces)
         if onset is not None:
-            start = scipy.linalg.lu_solve(self._resolvent(rates, onset), start)
+            start = self._after_onset(self._generators(rates)[1], onset, start)
         with np.errstate(divide="ignore"):
             return np.asarray(log_scales + np.log(self.posteriors[self.forest.roots] @ start))
 
-    def expect(self, rates: Array, emissions: Array, start: Array, onset: float | None, weights: Array) -> Expectations:
+    def expect(
+        self,
+        rates: Array,
+        emissions: Array,
+        start: Array,
+        onset: float | None,
+        weights: Array,
+        paces: Paces | None = None,
+    ) -> Expectations:
         """The expected sufficient statistics, from an upward and a downward pass. `weights` has one for each tree."""
-        log_scales, roots, n = self._upward(rates, emissions), self.forest.roots, rates.shape[1]
+        log_scales, roots, n = self._upward(rates, emissions, paces), self.forest.roots, rates.shape[1]
         neighbours, traits = _neighbours(n), np.arange(n)
         if onset is not None:
-            start = scipy.linalg.lu_solve(resolvent := self._resolvent(rates, onset), start)
+            moves, arrivals = self._generators(rates)
+            start = self._after_onset(arrivals, onset, start)
         chances = self.posteriors[roots] @ start
         below = self.posteriors[roots] * (weights / np.where(chances > 0, chances, np.inf))[:, None]
         self.posteriors[roots] = below * start
-        arrivals = self._table(rates[neighbours, traits] / self._uniform_rate, self._staying)
-        gradient, seen = (lanes.zeros(rows, lanes.WIDTH) for rows in (len(arrivals), len(emissions) * self._n_rows))
-        pruning.downward(self._branches, self._moves, arrivals, self._width, self._work, gradient, seen)
-        gradient = gradient.reshape(self._n_rows, -1, lanes.WIDTH).swapaxes(1, 2).reshape(-1, self._width + 1)
-        gradient = gradient / self._uniform_rate
-        time, changes, onset_slope = gradient[: self.n_states, -1], rates * gradient[neighbours, traits], 0.0
+        gradient, seen, pace_slopes = self._downward(rates, len(emissions), paces is not None)
+        time, changes, onset_slope = gradient[:, -1], rates * gradient[neighbours, traits], 0.0
         if onset is not None:
-            ahead = onset * scipy.linalg.lu_solve(resolvent, below.sum(axis=0), trans=1)
+            ahead = onset * self._after_onset(moves, onset, below.sum(axis=0))
             earlier = start[:, None] * rates * ahead[neighbours]
             onset_slope = earlier.sum() - (start * ahead) @ rates.sum(axis=1)
             time, changes = time + start * ahead, changes + earlier
         with np.errstate(divide="ignore"):
-            return Expectations(log_scales + np.log(chances), time, changes, self._by_state(seen), onset_slope)
+            return Expectations(log_scales + np.log(chances), time, changes, seen, onset_slope, pace_slopes)
+
+    def leave_one_out(self, emissions: Array) -> Array:
+        """After `expect`: the log probability of each recorded node's record, given all the others.
+
+        It is the harmonic mean of the record's emissions under the node's posterior, so none of them may be 0.
+        """
+        nodes = np.flatnonzero((self.forest.states != UNKNOWN).any(axis=1))
+        return np.asarray(-np.log((self.posteriors[nodes] / emissions[self._pattern_of[nodes]]).sum(axis=1)))
 
 
 def _tip_score(values: Array, fitting: Array, every: Array) -> float:

@@ -17,7 +17,7 @@ from hyperbench.errors import TooLarge
 from hyperbench.observation import pruning
 from hyperbench.observation.base import SAMPLE_SIZES, Observation, PathObservation, Process, Scoring
 from hyperbench.observation.pruning import Pruning, all_states, emissions_of, root_log_chances
-from hyperbench.observation.relaxed_clock import RelaxedClock
+from hyperbench.observation.relaxed_clock import Paces, RelaxedClock
 from hyperbench.observation.step import ByStep
 from hyperbench.observation.tree_sampler import HistorySampler
 
@@ -113,6 +113,9 @@ class OnTree(Observation):
             return np.asarray(np.exp(root_log_chances(n_traits))[counts])
         return np.asarray(counts == 0, np.float64)
 
+    def paces(self, forest: Forest) -> Paces | None:
+        return None if self.clock is None else self.clock.paces(forest)
+
     def ancestry(self, chain: Process, forest: Forest) -> Ancestry:
         """What happened on the forest, given its records. Where the sum is too dear, histories are sampled."""
         if not _affordable(forest):
@@ -128,7 +131,7 @@ class OnTree(Observation):
     def _expect(self, chain: Process, forest: Forest) -> tuple[pruning.Expectations, Array]:
         sums = Pruning(forest)
         terms = self._terms(chain, emissions_of(sums.patterns, self.error_rates))
-        return sums.expect(*terms, np.ones(len(forest.roots))), sums.posteriors
+        return sums.expect(*terms, np.ones(len(forest.roots)), self.paces(forest)), sums.posteriors
 
     def _sampled_ancestry(self, chain: Process, forest: Forest) -> Ancestry:
         (theta, rules, is_pairwise), n_sweeps = chain.nearest_rates(), SAMPLE_SIZES.sweeps
@@ -155,7 +158,9 @@ class OnTree(Observation):
         if not _affordable(forest := Forest.of(records)):
             raise TooLarge("there are too many states to sum the likelihood over")
         sums = Pruning(forest)
-        values = sums.log_likelihoods(*self._terms(chain, emissions_of(sums.patterns, self.error_rates)))
+        values = sums.log_likelihoods(
+            *self._terms(chain, emissions_of(sums.patterns, self.error_rates)), self.paces(forest)
+        )
         return values[None] if forest.is_series else np.full((1, records.n_records), values[0] / records.n_records)
 
     def scores(self, chain: Process, scoring: Scoring) -> Array:

@@ -48,6 +48,49 @@ def test_a_tree_equals_dense_matrix_exponentials(n_traits, family):
     assert likelihood.model(x).log_likelihoods(records).values.sum() == pytest.approx(expected, abs=1e-6)
 
 
+UNEVEN = [
+    TreeFamily(True, ERRORS, relaxed=True, root="stem"),
+    TreeFamily(False, ERRORS, relaxed=True),
+    TreeFamily(False, relaxed=True, root="empty"),
+    TreeFamily(True, relaxed=True, root="empty"),
+    TreeFamily(False, ERRORS, root="stem"),
+]
+
+
+def dense_likelihood(likelihood, x, tree):
+    at, (q, fp, fn) = likelihood.parameters, truth(likelihood, x)
+    stem = np.exp(x[at.onset]).sum() * at.forest.typical
+    root = None if at.family.root == "any" else dense.after_exponential_time(q, stem)[0]
+    paces = dense.relaxed_paces(tree, x[at.clock], at.forest.typical) if at.family.relaxed else None
+    return dense.tree_likelihood(tree, q, fp, fn, paces=paces, root=root)
+
+
+@pytest.mark.parametrize("n_traits", [1, 3, 6])
+@pytest.mark.parametrize("family", UNEVEN, ids=str)
+def test_relaxed_clocks_and_empty_roots_equal_dense_linear_algebra(n_traits, family):
+    rng = np.random.default_rng(n_traits)
+    records = dense.random_tree(rng, 14, n_traits)
+    likelihood = TreeLikelihood(records, family)
+    x, weights = point(likelihood, rng), np.ones(1)
+    expected = np.log(dense_likelihood(likelihood, x, records.tree))
+    assert likelihood.value(x, weights) == pytest.approx(expected, abs=1e-6)
+    assert likelihood.model(x).log_likelihoods(records).values.sum() == pytest.approx(expected, abs=1e-6)
+    steps = 1e-4 * np.eye(len(x))
+    slopes = [(likelihood.value(x + h, weights) - likelihood.value(x - h, weights)) / 2e-4 for h in steps]
+    assert likelihood.evaluate(x, weights).gradient == pytest.approx(slopes, abs=2e-6)
+
+
+@pytest.mark.parametrize("family", [*UNEVEN, TreeFamily(False)], ids=str)
+def test_leave_one_out_equals_hiding_each_tip(family):
+    rng = np.random.default_rng(3)
+    tree = (records := dense.random_tree(rng, 14, 4, unknown=0)).tree
+    likelihood = TreeLikelihood(records, family)
+    x, tips = point(likelihood, rng), np.arange(len(tree.tips))[:, None]
+    others = [replace(tree, tip_states=np.where(tips == tip, -1, tree.tip_states)) for tip in tips]
+    expected = [dense_likelihood(likelihood, x, tree) / dense_likelihood(likelihood, x, other) for other in others]
+    assert likelihood.leave_one_out(x) == pytest.approx(np.log(expected), abs=1e-5)
+
+
 def test_constraints_a_long_branch_and_no_lengths():
     rng = np.random.default_rng(0)
     records = dense.random_tree(rng, 30, 3)
