@@ -169,7 +169,12 @@ def compare(
     records = records_of(data, reading, seed=numbers.seed)
     several = [methods] if isinstance(methods, str | Method | type) else methods
     plan = comparison_plan(
-        records, several, numbers.folds, numbers.seed, max_seconds=numbers.max_seconds, reads=[data, reading.tree]
+        records,
+        several,
+        numbers.folds,
+        numbers.seed,
+        max_seconds=numbers.max_seconds,
+        reads=[data, *reading.files.values()],
     )
     return run_plan(plan, out, numbers.jobs or runs_at_once(), output=output, max_seconds=numbers.max_seconds)
 

@@ -77,9 +77,8 @@ class Fit(plain.Fit):
 def read(data: Any, *, noisy: bool = False, **options: Any) -> Records:
     """Records from a path, a dataset's name, a DataFrame or an array.
 
-    The options are those of the command line: format, sheet, transpose, long, trait, ignore, top, present, absent,
-    missing, losses, tree, root, id and time. `noisy` lets a pair lose a trait, for methods with
-    error rates.
+    The options are those of the command line, with _ for a hyphen; `metadata` may also be a DataFrame. `noisy` lets a
+    pair lose a trait, for methods with error rates.
     """
     return records_of(data, read_options(options), noisy)
 

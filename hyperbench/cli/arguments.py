@@ -83,6 +83,9 @@ _READING = (
     ),
     _reading("depth", _ONE, "COLUMN", "The read depth of each allele fraction."),
     _reading("copy_number", _ONE, "COLUMN", "The copy number at each allele fraction. By default, 2."),
+    _reading("metadata", Path | None, "FILE", "A table with more columns for the records, joined by their names."),
+    _reading("cluster", _ONE, "COLUMN|none", "Records that share a value are relatives; 'none' turns a format's off."),
+    _reading("covariate", _MANY, "COLUMN", "A number or category that may change the rates. Repeat it."),
 )
 
 

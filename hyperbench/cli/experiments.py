@@ -117,7 +117,8 @@ def compare(
     registry.read_local(plugin or ())
     records = records_of(data, options, seed=seed)
     notice(records.describe())
-    plan = api.comparison_plan(records, method or (), folds, seed, plugin or (), max_seconds, [data, options.tree])
+    reads = [data, *options.files.values()]
+    plan = api.comparison_plan(records, method or (), folds, seed, plugin or (), max_seconds, reads)
     result = _carry_out(plan, out, output, jobs or api.runs_at_once(), max_seconds=max_seconds)
     say(f"{'method':<20}{'held out':>10}   {'behind the best':<18}verdict")
     for place, row in enumerate(result.scores.itertuples()):

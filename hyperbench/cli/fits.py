@@ -38,7 +38,7 @@ def fit(
     from hyperbench.plugins import registry
 
     registry.read_local(plugin or ())
-    OutputFolder(out, A_FIT, reads=[data, options.tree])
+    OutputFolder(out, A_FIT, reads=[data, *options.files.values()])
 
     def read(noisy: bool) -> "Records":
         records = records_of(data, options, noisy, seed)
@@ -83,7 +83,6 @@ def contrast(
     data: Annotated[str, Argument(metavar="DATA", help="A file.")],
     group: Annotated[str, Option(metavar="COLUMN", help="Which group each record is in. It is never a trait.")],
     out: a.Out,
-    metadata: Annotated[Path | None, Option(metavar="FILE", help="A table with that column, if DATA lacks it.")] = None,
     settings: a.Settings = None,
     seed: a.Seed = 0,
     jobs: a.Jobs = None,
@@ -97,8 +96,8 @@ def contrast(
     from hyperbench.io.folder import OutputFolder
     from hyperbench.io.grouping import Grouping
 
-    OutputFolder(out, A_CONTRAST, reads=[data, options.tree, metadata])
+    OutputFolder(out, A_CONTRAST, reads=[data, *options.files.values()])
     with progress_shown():
-        result = contrast_data(data, options, Grouping(group, metadata), a.parse_settings(settings), seed, jobs, notice)
+        result = contrast_data(data, options, Grouping(group), a.parse_settings(settings), seed, jobs, notice)
         findings = write_contrast(result, out, output)
     say("\n".join([*findings, f"Report: {out / 'report.html'}"]))

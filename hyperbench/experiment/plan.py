@@ -197,7 +197,12 @@ def make_plan(document: Document, allow_code: bool = False, given: Data | None =
     used = [entry["plugin"] for entry in about_methods + about_cases]
     used += [keys.of_plugin(registry.metrics, name) for name in metrics]
     versions = list({digest(plugin): plugin for plugin in used if plugin}.values())
-    reads = [path for dataset in datasets for path in (dataset.path, getattr(dataset.checked, "tree", None)) if path]
+    reads = [
+        path
+        for dataset in datasets
+        if isinstance(dataset.checked, ReadOptions)
+        for path in (dataset.path, *dataset.checked.files.values())
+    ]
     return Plan(document, metrics, about_cases, about_methods, versions, list(files.values()), runs, tuple(reads))
 
 

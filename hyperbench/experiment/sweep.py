@@ -166,7 +166,7 @@ class _Entry:
         checked, folder = self._check(settings), self.document.folder
         located = {
             key: folder / value.expanduser() if self.path else _beside(folder, value)
-            for key in (("tree",) if self.path else getattr(self.model, "path_settings", ()))
+            for key in (checked.files if isinstance(checked, ReadOptions) else getattr(self.model, "path_settings", ()))
             if (value := getattr(checked, key))
         }
         if located:

@@ -34,7 +34,7 @@ def looks_like_bits(text: str, options: ReadOptions) -> bool:
 
 
 def read_bits(text: str, source: str, options: ReadOptions) -> Records:
-    allowed = {"losses", "missing", "top", "format", "sheet", "wanted"}
+    allowed = {"losses", "missing", "top", "format", "sheet", "wanted", "categories"}
     for option in options.model_dump(exclude_defaults=True, exclude=allowed):
         raise Refusal(f"{source}: bit strings have no columns, and --{option.replace('_', '-')} needs a table.")
     first = next(_fields(text))[1]

@@ -1,9 +1,10 @@
 """How to read a file: the same options on the command line, in an experiment and in Python."""
 
 import csv
+import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -29,6 +30,25 @@ def _thresholds(texts: tuple[str, ...]) -> tuple[str, ...]:
         if not THRESHOLD.fullmatch(text):
             raise ValueError(f"write '{text}' as NAME>VALUE, or with >=, < or <=, and in quotes on a command line")
     return texts
+
+
+class Frame:
+    """A DataFrame as the value of an option. pydantic would compare a bare one with the default, cell by cell."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+
+def _path_or_frame(value: Any) -> Path | Frame | None:
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    if value is None or isinstance(value, Frame):
+        return value
+    import pandas as pd
+
+    if not isinstance(value, pd.DataFrame):
+        raise ValueError("it must be a path or a DataFrame")
+    return Frame(value)
 
 
 THRESHOLD = re.compile(r"\s*(.*[^<>\s])\s*([<>]=?)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*")
@@ -64,6 +84,19 @@ class ReadOptions(BaseModel):
     fraction: str | None = None
     depth: str | None = None
     copy_number: str | None = None
+    metadata: Annotated[Any, AfterValidator(_path_or_frame)] = None
+    cluster: str | None = None
+    covariate: Texts = ()
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The options that name a file to read, with their paths."""
+        return {name: path for name in ("tree", "metadata") if isinstance(path := getattr(self, name), Path)}
+
+    @property
+    def has_clusters(self) -> bool:
+        """Whether the user has named a column of them. --cluster none only turns off a format's own."""
+        return self.cluster is not None and self.cluster.casefold() != "none"
 
     @property
     def onsets(self) -> bool:
@@ -77,6 +110,11 @@ class ReadOptions(BaseModel):
     @property
     def known_traits(self) -> tuple[str, ...]:
         """Those of the fit that the data are read for, if there is one."""
+        return ()
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        """The covariates that are categories in the fit that the data are read for, even if these hold numbers."""
         return ()
 
     @property
@@ -94,6 +132,11 @@ class NewRows(ReadOptions):
     """For rows to score, or to predict from. The `wanted` names are traits whatever their cells hold."""
 
     wanted: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return self.categories
 
     @property
     def keeps_rows(self) -> bool:

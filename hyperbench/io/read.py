@@ -5,7 +5,6 @@ snapshots, or become pairs (`trees`, `bits`) or `series`.
 """
 
 import os
-import unicodedata
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,21 +13,35 @@ import numpy as np
 
 from hyperbench.data.records import PartialOrders, Records, Series, Snapshots, numbered_traits
 from hyperbench.errors import Refusal
-from hyperbench.io import bits, grid, grouping, limits, series, table, values
-from hyperbench.io.columns import find_columns, fits, matching, one_column, transpose, without_repeated_headers
+from hyperbench.io import bits, grid, limits, series, table, values
+from hyperbench.io.columns import find_columns, fits, matching, transpose, without_repeated_headers
 from hyperbench.io.formats import catalogue
 from hyperbench.io.formats.catalogue import TABLE, Format
 from hyperbench.io.grid import Grid, Head
-from hyperbench.io.grouping import Grouping
+from hyperbench.io.grouping import Descriptions, Grouping, requests_of
 from hyperbench.io.long import read_long
+from hyperbench.io.metadata import columns_with_named_rows
 from hyperbench.io.options import ReadOptions
 from hyperbench.io.rows import Rows, WholeTable, informative_rows, with_notes
 from hyperbench.io.table import read_wide
 from hyperbench.io.trees import to_pairs
 
 
-def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: Grouping | None = None) -> Records:
-    """`noisy` lets a pair lose a trait, for methods that allow for errors. A series always may."""
+def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: Any = None) -> Records:
+    """`noisy` lets a pair lose a trait, for methods that allow for errors. A series always may.
+
+    by: the column that has the groups of a contrast.
+    """
+    if isinstance(by, Grouping):
+        options = options if by.metadata is None else ReadOptions(**options.model_dump() | {"metadata": by.metadata})
+        by = by.column
+    if options.tree and options.has_clusters:
+        raise Refusal("--cluster is for relatives with no tree. The tree says how they are related, so leave it out.")
+    if options.tree and options.covariate:
+        raise Refusal(
+            "--covariate cannot be used with --tree: a tip's value does not say what its ancestors' were, and most "
+            "changes happened in those. Leave out the tree and mark relatives with --cluster, or run `contrast`."
+        )
     if options.root and not options.tree:
         raise Refusal("--root needs --tree.")
     if options.long and options.transpose:
@@ -54,17 +67,17 @@ def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: Group
     return replace(records, source=Path(records.source).name)  # reports get shared, and folders are private
 
 
-def _read_file(path: Path, options: ReadOptions, by: Grouping | None) -> Records:
+def _read_file(path: Path, options: ReadOptions, group: str | None) -> Records:
     source, extension = str(path), limits.extension(path)
     if extension in grid.WORKBOOKS:
-        return _read_cells(grid.from_workbook(path, options.sheet), options, by)
+        return _read_cells(grid.from_workbook(path, options.sheet), options, group)
     text = limits.read_text(path, limits.FILE_BYTES)
     if (n_lines := text.count("\n")) > limits.RECORDS + 1000:
         limits.check(path, n_lines, limits.RECORDS, "records")
     named = catalogue.by_start(text, options) or catalogue.by_name(extension, options)
     if named.parse:
         cells, notes = named.parse(text, source, options)
-        return _read_format(cells, replace(named, caveat=" ".join([named.caveat, *notes]).strip()), options, by)
+        return _read_format(cells, replace(named, caveat=" ".join([named.caveat, *notes]).strip()), options, group)
     if named is TABLE and bits.looks_like_bits(text, options):
         return bits.read_bits(text, source, options)
     text = catalogue.without_preamble(text)
@@ -72,21 +85,20 @@ def _read_file(path: Path, options: ReadOptions, by: Grouping | None) -> Records
     for delimiter in dict.fromkeys((likeliest, "\t", ",")):  # a format's header settles the delimiter
         head = grid.first_rows(text, delimiter)
         if file_format := catalogue.by_header(head, options):
-            cells = grid.from_text(text, source, delimiter, _needed_columns(head, file_format, options, by))
-            return _read_format(cells, file_format, options, by)
-    return _read_format(grid.from_text(text, source, likeliest), named, options, by)
+            cells = grid.from_text(text, source, delimiter, _needed_columns(head, file_format, options, group))
+            return _read_format(cells, file_format, options, group)
+    return _read_format(grid.from_text(text, source, likeliest), named, options, group)
 
 
-def _needed_columns(head: Head, file_format: Format, options: ReadOptions, by: Grouping | None) -> list[int] | None:
+def _needed_columns(head: Head, file_format: Format, options: ReadOptions, group: str | None) -> list[int] | None:
     """Of a long format, such as a MAF with its hundred columns, the few that are read. None stands for all."""
     header, options = head[file_format.header_row(head) or 0], file_format.with_options(options)
     if not options.long or options.threshold or len(header) < len(head[-1]):  # R's row names would shift the columns
         return None
     wanted = [matching(name, header) for name in (*options.long, options.id, options.time) if name]
-    if by and by.metadata is None:
-        wanted.append(matching(by.column, header))
-    if not all(wanted):
+    if not all(wanted) and options.metadata is None:
         return None
+    wanted += [request.finder(header) for request in requests_of(options, group, file_format.cluster)]
     patterns = [*file_format.header, *file_format.consults]
     if options.fraction:
         wanted += [matching(name, header) for name in (options.fraction, options.depth, options.copy_number) if name]
@@ -95,13 +107,13 @@ def _needed_columns(head: Head, file_format: Format, options: ReadOptions, by: G
     return sorted({column for columns in wanted for column in columns})
 
 
-def _read_object(data: Any, options: ReadOptions, by: Grouping | None) -> Records:
+def _read_object(data: Any, options: ReadOptions, group: str | None) -> Records:
     import pandas as pd
 
     if isinstance(data, pd.DataFrame):
         if data.columns.equals(pd.RangeIndex(data.shape[1])):
             data = data.set_axis(numbered_traits(data.shape[1]), axis=1)
-        return _read_cells(grid.from_frame(data, "the DataFrame"), options, by)
+        return _read_cells(grid.from_frame(data, "the DataFrame"), options, group)
     try:
         array = np.asarray(data)
     except ValueError:
@@ -111,19 +123,19 @@ def _read_object(data: Any, options: ReadOptions, by: Grouping | None) -> Record
     if array.ndim != 2:
         raise Refusal(f"the array: its shape is {array.shape}. Give records by traits, a DataFrame or a path.")
     frame = pd.DataFrame(array, columns=numbered_traits(array.shape[1]))
-    return _read_cells(grid.from_frame(frame, "the array"), options, by)
+    return _read_cells(grid.from_frame(frame, "the array"), options, group)
 
 
-def _read_cells(cells: Grid, options: ReadOptions, by: Grouping | None) -> Records:
+def _read_cells(cells: Grid, options: ReadOptions, group: str | None) -> Records:
     file_format = catalogue.by_header(cells.head(), options) or catalogue.by_name("", options)
     if file_format.parse:
         raise Refusal(f"{cells.source}: --format {file_format.name} needs a text file.")
-    return _read_format(cells, file_format, options, by)
+    return _read_format(cells, file_format, options, group)
 
 
-def _read_format(cells: Grid, file_format: Format, given: ReadOptions, by: Grouping | None) -> Records:
+def _read_format(cells: Grid, file_format: Format, given: ReadOptions, group: str | None) -> Records:
     try:
-        rows = _rows(cells, file_format, given, by)
+        rows = _rows(cells, file_format, given, group)
         records = (
             bits.pair_alternate_lines(rows.records, given) if file_format.alternate_lines else _records(rows, given)
         )
@@ -141,7 +153,7 @@ def _read_format(cells: Grid, file_format: Format, given: ReadOptions, by: Group
     return records
 
 
-def _rows(cells: Grid, file_format: Format, given: ReadOptions, by: Grouping | None) -> Rows:
+def _rows(cells: Grid, file_format: Format, given: ReadOptions, group: str | None) -> Rows:
     options = file_format.with_options(given)
     if options.split and not options.long:
         raise Refusal("--split needs --long RECORD,TRAIT, whose second column holds the lists.")
@@ -153,38 +165,24 @@ def _rows(cells: Grid, file_format: Format, given: ReadOptions, by: Grouping | N
         cells = file_format.prepare(cells)
     elif cells.header is None and header is not None:
         cells = replace(cells, header=header)
-    options, cut = grouping.without_own_threshold(options, by)
-    name = by.column if by and by.metadata is None else None
-    groups = None
-    if name is not None and options.transpose:
-        columns = grouping.columns_with_group_row(cells, options, name)
-    else:
-        columns = find_columns(cells, options)
-        if name is not None:  # before the format leaves out its columns of metadata
-            columns, options, groups = grouping.split_off(columns, options, name, file_format.prefix, cut)
-    columns, options = file_format.interpret(columns, options, given)
+    descriptions = Descriptions.of(options, group, file_format.cluster)
     if options.transpose:
-        columns, options = transpose(columns, options)
-        if name is not None:
-            columns, options, groups = grouping.split_off(columns, options, name, None, cut)
+        names = [request.name for request in descriptions.requests if not request.unasked]
+        columns, options = file_format.interpret(columns_with_named_rows(cells, options, names), options, given)
+        columns, options = descriptions.take_from(*transpose(columns, options), None)
+    else:  # before the format leaves out its columns of metadata
+        columns, options = descriptions.take_from(find_columns(cells, options), options, file_format.prefix)
+        columns, options = file_format.interpret(columns, options, given)
     if options.onsets:
         columns, options = series.with_onsets(columns, options)
     elif options.fraction:
         columns = series.with_fractions(columns, options.fraction, options)
     if options.long:
         rows = file_format.ordered(read_long(columns, options, vetted=not given.absent), columns, options)
-        if groups is not None:
-            record = one_column(options.long[0], columns, "long")
-            owners = np.array([unicodedata.normalize("NFC", text) for text in columns.texts(record)], object)
-            groups = grouping.by_name(rows.identifiers[columns.name(record)], owners, groups, cells.source)
     else:
         rows = read_wide(columns, options, vetted=not given.absent)
-    if by and name is None:
-        groups, note = grouping.from_metadata(rows, by, cut)
-        notes.append(note)
-    if not (by or notes):
-        return rows
-    return replace(rows, records=replace(rows.records, groups=groups, notes=(*rows.records.notes, *notes)))
+    rows = replace(rows, records=with_notes(rows.records, *notes)) if notes else rows
+    return descriptions.given_to(rows, columns, options)
 
 
 def _records(rows: Rows, options: ReadOptions) -> Records:
@@ -206,7 +204,8 @@ def _records(rows: Rows, options: ReadOptions) -> Records:
     if rows.id:
         return series.from_samples(rows)
     records = rows.records
-    if records.labels is not None and len(rows.identifiers) > 1 and len(set(records.labels)) < len(records.labels):
+    names_repeat = records.labels is not None and len(set(records.labels)) < len(records.labels)
+    if names_repeat and len(rows.identifiers) > 1 and records.clusters is None:
         advice = "if some are of one individual, give --id, and --time if they are visits."
         return with_notes(records, f"Each row counts as independent; {advice}")
     return records

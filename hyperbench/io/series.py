@@ -15,7 +15,7 @@ import numpy as np
 from hyperbench.arrays import Array, consecutive_ranges
 from hyperbench.data.records import UNKNOWN, PartialOrders, Records, Series
 from hyperbench.errors import Refusal
-from hyperbench.io import grouping, limits, values
+from hyperbench.io import limits, values
 from hyperbench.io.columns import IDENTIFIER, Columns, fits, matching, numbered, one_column, select, spoken_for
 from hyperbench.io.options import ReadOptions
 from hyperbench.io.rows import SAME_IN_ALL, Events, Rows, with_notes
@@ -258,15 +258,12 @@ def from_samples(table: Rows) -> Records:
     has, lacks, unknown = (np.logical_or.reduceat(samples.states[order] == value, starts) for value in (1, 0, UNKNOWN))
     (shared_by, shared), (private_to, private) = np.nonzero(has & ~lacks & ~unknown), np.nonzero(has & lacks)
     first, second = _pairs_within(shared_by, private_to)
-    labels, groups = np.array(names, object), samples.groups
-    if groups is not None:
-        groups = grouping.by_name(labels, labels[individuals], groups, samples.source)
     note = (
         f"The {len(individuals):,} rows are samples of {counted(len(names), 'individual')}: what all of one's samples "
         "share came before what only some have. If they are visits, give --time."
     )
     states = np.where(has | lacks, has, np.int8(UNKNOWN))
-    finals = replace(samples.take(order[starts]), states=states, labels=labels, groups=groups)
+    finals = replace(samples.take(order[starts]), states=states, labels=np.array(names, object))
     orders = np.c_[shared_by[first], shared[first], private[second]]
     return PartialOrders(**with_notes(finals, note).shared_fields(), orders=orders)
 

@@ -17,6 +17,7 @@ _PANGENOME_COLUMNS = (
     "|Order within Fragment|Accessory Fragment|Accessory Order with Fragment|QC|(Min|Max|Avg) group size nuc"
 )
 _GENE_COLUMNS = "Entrez Gene Id|Gene Id|Locus Id|Cytoband"
+_PATIENT = "Patient ID"  # cBioPortal's, whose studies may have several samples of one patient
 _NO_EMPTY_SAMPLES = "It lists no sample that has no {}, so such samples are missing from the records."
 
 
@@ -42,6 +43,8 @@ class Format:
     row_names: str | None = None
     leave_out: str | None = None
     prefix: str | None = None
+    # A pattern for the column, in the file or in its metadata, whose equal values mark relatives.
+    cluster: str | None = None
     # For what the options cannot say. `parse` makes the table of a text that is none, and notes. `prepare` changes a
     # table before its header is found, and `conventions` afterwards, by the columns that fit `consults`.
     parse: Callable[[str, str, ReadOptions], tuple[Grid, list[str]]] | None = None
@@ -160,6 +163,7 @@ FORMATS = (
         confirm=_has_dashes,
         row_names="strain",
         prefix=".*__",  # version 3 puts the module before each name
+        cluster="ST",
         conventions=tools.kleborate,
     ),
     Format(
@@ -196,6 +200,7 @@ FORMATS = (
             "NCBI Pathogen Detection's table of isolates",
             ReadOptions(long=(isolate.replace(" ", "*"), genes.replace(" ", "*")), split=","),
             header=(isolate, genes),
+            cluster="SNP cluster|PDS acc",
             conventions=tools.ncbi_isolates,
         )
         for genes in ("AMR genotypes", "AMR genotypes core")
@@ -206,6 +211,7 @@ FORMATS = (
         "staramr's summary",
         ReadOptions(long=("Isolate*ID", "Genotype"), split=",", absent=("Susceptible", "Sensitive")),
         header=("Isolate ID", "Genotype", "Quality Module|Predicted Phenotype"),
+        cluster="Sequence Type",
         conventions=tools.staramr,
     ),
     Format(
@@ -216,6 +222,7 @@ FORMATS = (
         header=("sample", "main lineage", "sub lineage"),
         confirm=_has_dashes,
         row_names="sample",
+        cluster="sub lineage",
         conventions=tools.tbprofiler,
         consults=tools.TB_DEPTH_COLUMNS,
     ),
@@ -226,6 +233,7 @@ FORMATS = (
         f"--variant-class chooses the classes of variant that count. {_NO_EMPTY_SAMPLES.format('variant')}",
         extensions=(".maf",),
         header=("Hugo_Symbol", "Tumor_Sample_Barcode"),
+        cluster=f"{_PATIENT}|case id",
         conventions=tools.maf,
         consults=tools.MAF_COLUMNS,
     ),
@@ -244,6 +252,7 @@ FORMATS = (
         caveat="It has 0 for a gene that was not profiled.",
         header=("study ID sample Id", "Altered"),
         leave_out="Altered",
+        cluster=_PATIENT,
     ),
     Format(
         "cbioportal",
@@ -252,6 +261,7 @@ FORMATS = (
         header=("Sample ID", "Study ID", "Patient ID", "Altered"),
         row_names="Sample ID",
         leave_out="Study ID|Patient ID|Altered",
+        cluster=_PATIENT,
         conventions=tools.cbioportal_queries,
     ),
     Format(
@@ -262,6 +272,7 @@ FORMATS = (
         confirm=_is_matrix,
         row_names="Hugo Symbol",
         leave_out=_GENE_COLUMNS,
+        cluster=_PATIENT,
         conventions=tools.cbioportal_matrix,
     ),
     Format(
