@@ -58,6 +58,8 @@ class Records(_Optional, metaclass=_ChoosesKind):
     states: 1 for acquired, 0 for not, and `UNKNOWN`, for which NaN, None or a mask may be given.
     labels, lines: each row's name, and its line in the file.
     clusters: a whole number for each row. Records that share one are relatives, and so are not independent.
+    weights: how many independent records each row's record counts as. `clusters.merged` sets them for a method, and
+        they are not stored.
     covariates: each row's numbers or categories that may change the rates.
     losses: the values are already inverted, so 1 means "lost".
     groups: each row's group while a contrast reads it. No method sees them, and they are not stored.
@@ -72,7 +74,7 @@ class Records(_Optional, metaclass=_ChoosesKind):
     # Whether each record is one individual in whom the order of some traits can be seen.
     shows_order: ClassVar[bool] = False
     # The optional fields that have one value for each row.
-    _row_fields: ClassVar[tuple[str, ...]] = ("labels", "lines", "groups", "clusters")
+    _row_fields: ClassVar[tuple[str, ...]] = ("labels", "lines", "groups", "clusters", "weights")
 
     traits: tuple[str, ...]
     states: Array = field(repr=False)
@@ -80,6 +82,7 @@ class Records(_Optional, metaclass=_ChoosesKind):
     lines: Array | None = field(default=None, repr=False, kw_only=True)
     groups: Array | None = field(default=None, repr=False, kw_only=True)
     clusters: Array | None = field(default=None, repr=False, kw_only=True)
+    weights: Array | None = field(default=None, repr=False, kw_only=True)
     covariates: Covariates | None = field(default=None, repr=False, kw_only=True)
     losses: bool = field(default=False, kw_only=True)
     source: str = field(default="data", kw_only=True)
