@@ -33,7 +33,7 @@ def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: Any =
     by: the column that has the groups of a contrast.
     """
     if isinstance(by, Grouping):
-        options = options if by.metadata is None else ReadOptions(**options.model_dump() | {"metadata": by.metadata})
+        options = options if by.metadata is None else options.model_validate(dict(options) | {"metadata": by.metadata})
         by = by.column
     if options.tree and options.has_clusters:
         raise Refusal("--cluster is for relatives with no tree. The tree says how they are related, so leave it out.")

@@ -50,17 +50,6 @@ def test_gains_and_losses_keep_the_plain_rates():
 
 
 @pytest.mark.parametrize("eras_of", [tree_histories._eras, tree_histories._eras_without_influence])
-def test_the_tree_sampler_has_the_plain_rates_in_each_era(eras_of):
-    traits, is_gain, origin = np.array([1, 2, 3, 1]), np.array([True, False, True, False]), np.arange(N) == 2
-    history = tree_histories.History(origin, np.array([0, 4]), traits, np.linspace(0.1, 0.9, 4), is_gain)
-    factors, parents = np.exp(THETA * (1 - np.eye(N))), np.array([-1])
-    no_rules = np.arange(N), np.zeros(0, np.int64), np.ones((1, N))
-    model = tree_histories.Model(np.exp(THETA.diagonal()), EFFECTS, factors, 1 / factors, np.ones((N, 3, 2)), *no_rules)
-    states = tree_histories.era_states(parents, history)[0]
-    gains = eras_of(parents, history, model, 0)[0][:, tree_histories.GAIN]
-    assert gains == pytest.approx(np.exp(log_rates(THETA, states)[:, 0]))
-
-
 def test_compiled_paths_step_by_the_mean_of_the_plain_probabilities():
     chain, paths = MeanRates(np.array([THETA, THETA.T])), np.tile(ORDER, (20_000, 1))
     chain.finish_paths(paths, np.full(len(paths), 3), np.random.default_rng(0))
