@@ -13,7 +13,8 @@ from hyperbench.models.paths import best_paths, heaviest_edges
 from hyperbench.results import decoding
 from hyperbench.results.fit import Fit
 from hyperbench.results.intervals import interval
-from hyperbench.results.supported import supported_influences, supported_orders
+from hyperbench.results.orders import orders_of
+from hyperbench.results.supported import supported_influences, supported_precedences
 from hyperbench.wording import ARROW
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "orders",
     "paths",
     "precedence",
+    "precedence_pairs",
     "rates",
     "trace",
     "transitions",
@@ -39,11 +41,11 @@ _RATES = ("gain", "loss", "false_positive", "false_negative")
 
 def written(fit: Fit) -> dict[str, pd.DataFrame]:
     """The tables that `hyperbench fit` writes, by the stems of their files."""
-    wanted = [ordering, transitions, paths, histories, interactions]
+    wanted = [orders, ordering, transitions, paths, histories, interactions]
     wanted += [influence] if "influence" in fit.matrices else []
     wanted += [rates, ancestors] if fit.in_continuous_time else []
     wanted += [unknown_values] if fit.records.n_unknown else []
-    return {"precedence": orders(fit)} | {table.__name__: table(fit) for table in wanted}
+    return {"precedence": precedence_pairs(fit)} | {table.__name__: table(fit) for table in wanted}
 
 
 def _table(**columns: object) -> pd.DataFrame:
@@ -77,7 +79,7 @@ def ordering(fit: Fit) -> pd.DataFrame:
 
 
 def precedence(fit: Fit) -> pd.DataFrame:
-    """The probability that the row's trait comes before the column's."""
+    """The race: the probability that the row's trait comes before the column's, on a path that gains every trait."""
     return pd.DataFrame(fit.precedence.values, pd.Index(fit.traits, name="before"), fit.traits)
 
 
@@ -88,9 +90,21 @@ def _by_pair(fit: Fit, names: tuple[str, str, str], values: Array, matrix: str) 
 
 
 def orders(fit: Fit) -> pd.DataFrame:
+    """The order in carriers: of the records that have both traits, the share in which `before` came first.
+
+    `n_both` records have both, and `n_before` and `n_after` of them show this order and the reverse. The probability is
+    NaN if none has both. `exclusive` marks traits that occur together significantly less often than by chance.
+    """
+    ordered = orders_of(fit)
+    names = ("probability", "lower", "upper", "supported", "n_both", "n_before", "n_after", "exclusive")
+    before, after = _names(fit, _cells(ordered.probability))
+    return _table(before=before, after=after, **{name: getattr(ordered, name).ravel() for name in names})
+
+
+def precedence_pairs(fit: Fit) -> pd.DataFrame:
     """`precedence` with a row for each pair, its 95% interval, and whether that lies above one half."""
     table = _by_pair(fit, ("before", "after", "probability"), fit.precedence.values, "precedence")
-    return table.assign(supported=supported_orders(fit).ravel())
+    return table.assign(supported=supported_precedences(fit).ravel())
 
 
 def influence(fit: Fit) -> pd.DataFrame:

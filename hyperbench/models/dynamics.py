@@ -13,15 +13,17 @@ import scipy
 
 from hyperbench import progress
 from hyperbench.arrays import Array, choose, distinct_rows
+from hyperbench.data.carriers import order_shares
 from hyperbench.data.noise import Noise
-from hyperbench.data.records import Records, Snapshots
+from hyperbench.data.records import Records
 from hyperbench.errors import Refusal
 from hyperbench.histories.histories import pooled
 from hyperbench.histories.model import NearestRates
 from hyperbench.kernels.guided import guided_walk
 from hyperbench.kernels.lattice import DENSE, whole_cube
 from hyperbench.observation.base import Observation, Scoring
-from hyperbench.observation.step import ByStep
+from hyperbench.observation.carriers import EFFORT, Carriers
+from hyperbench.observation.step import ByStep, path_observations
 from hyperbench.stored import Stored
 
 
@@ -160,8 +162,29 @@ class Dynamics(Stored, ABC):
         residuals = (forward - values * (forward + backward)) / np.where(either > 0, either, 1)
         return Matrix(values, float(residuals.std(axis=0).max() / np.sqrt(max(len(joint) - 1, 1))))
 
-    def _explanations(self, scoring: Scoring) -> list[tuple["Chain", Array]]:
-        """Its chains, each with the chance that it is the one behind each record."""
+    def order_in_carriers(self, records: Records, weights: Array | None = None) -> Matrix:
+        """[i, j]: of the records that truly have both traits, the expected share in which i came before j.
+
+        That is the mean of `order_probabilities` over those records, and NaN if there can be none. On a phylogeny it is
+        over the tips, and concerns the gains that they inherit. A pair whose ancestor has both traits does not count.
+        weights: how much each record counts. By default, once.
+        """
+        carriers = Carriers(records, weights)
+        return Matrix(order_shares(self.expected_orders(carriers)), carriers.error)
+
+    def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
+        """As `Carriers.expected_orders`. Where some records are sampled, a mixture's chains count by their weights."""
+        parts = self.components(1)
+        if not parts.whole:
+            parts = self.components(carriers.affordable_chains(parts.chains[0], effort * EFFORT.estimate_seconds))
+        if len(parts.chains) > 1 and all(map(carriers.is_exact, parts.chains)):
+            explanations = self._explanations(Scoring(carriers.distinct), parts)
+            return np.asarray(sum(carriers.expected_orders(chain, effort, shares) for chain, shares in explanations))
+        chains = zip(parts.chains, parts.weights, strict=True)
+        return np.asarray(sum(weight * chain.expected_orders(carriers, effort * weight) for chain, weight in chains))
+
+    def _explanations(self, scoring: Scoring, parts: Components | None = None) -> list[tuple["Chain", Array]]:
+        """Its chains, or those parts, each with the chance that it is the one behind each record."""
         return [(self.components(1).chains[0], np.ones(scoring.records.n_records))]
 
     def _pooled(self, scoring: Scoring, batches_of: Callable[["Chain", Scoring], Array]) -> Matrix:
@@ -180,12 +203,9 @@ class Dynamics(Stored, ABC):
 
 def _order_chances(chain: "Chain", scoring: Scoring, queries: Array, share: float) -> Array:
     """As `PathObservation.order_chances`, for any chain. `queries` has each pair of traits in both orders."""
-    records, observation = scoring.records, chain.observation.along_paths()
-    with_errors = ByStep(chain.observation.noise)
-    if (observation.stops_by_state and not isinstance(records, Snapshots)) or records.first_reversal():
-        observation = with_errors  # only snapshots are taken on a clock, and only an error can undo a gain
+    observation, *fallbacks = path_observations(chain, scoring.records, scoring.records.first_reversal() is not None)
     chances = observation.order_chances(chain, scoring, queries, share)
-    if with_errors.noise and not observation.noise:
+    for with_errors in fallbacks:
         pathless = np.bincount(queries[:, 0], chances.sum(axis=0))[queries[:, 0]] == 0
         if pathless.any():
             again = with_errors.order_chances(chain, scoring, queries[pathless], share)
@@ -228,6 +248,9 @@ class Chain(Dynamics):
 
     def components(self, most: int) -> Components:
         return Components([self], np.ones(1), True)
+
+    def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
+        return carriers.expected_orders(self, effort)
 
     def dense_flux(self) -> Array:
         cube = whole_cube(self.n_traits)

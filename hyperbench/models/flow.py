@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from hyperbench.arrays import Array, distinct_rows, pack, unpack
+from hyperbench.arrays import Array, distinct_rows, groups, pack, unpack
+from hyperbench.data.records import Snapshots
 from hyperbench.kernels.compile import kernel
 from hyperbench.models.dynamics import Chain, Matrix
+from hyperbench.observation.carriers import Carriers
 
 
 class Flow(Chain):
@@ -71,11 +73,33 @@ class Flow(Chain):
         )
         return Matrix((jumps.tocsr() @ self._gains()).cumsum(axis=0)[:-1].T.clip(0, 1))
 
-    def precedence(self) -> Matrix:
+    def _orders_along(self, loads: Array) -> Array:
+        """[i, j]: the weight of the paths that gain i before j, when each edge carries its load."""
         gains = self._gains()
-        total = (self.states()[self.src] + gains / 2).T @ (gains * self.flux[:, None])
+        total = (self.states()[self.src] + gains / 2).T @ (gains * loads[:, None])
         np.fill_diagonal(total, 0)
-        return Matrix(total)
+        return np.asarray(total)
+
+    def precedence(self) -> Matrix:
+        return Matrix(self._orders_along(self.flux))
+
+    def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
+        """Snapshots that are too heavy to sum over go back from their nodes, along each edge in proportion to its flux.
+
+        That needs most of them to be nodes, as a fit's own are. Those that a bootstrap refit lacks are left out.
+        """
+        records = carriers.distinct
+        if type(records) is not Snapshots or records.n_unknown or self.observation.noise or carriers.is_exact(self):
+            return super().expected_orders(carriers, effort)
+        first, number = distinct_rows(np.r_[self.keys, pack(records.states == 1)])
+        arriving = np.bincount(self.dst, self.flux, len(self.keys))
+        loads = np.bincount(number[len(self.keys) :], carriers.counts, len(first))[number[: len(self.keys)]]
+        if loads.sum() < carriers.counts.sum() / 2:
+            return super().expected_orders(carriers, effort)
+        shares = self.flux / arriving[self.dst].clip(1e-300)
+        for edges in groups(self._sizes[self.dst])[::-1]:
+            np.add.at(loads, self.src[edges], loads[self.dst[edges]] * shares[edges])
+        return self._orders_along(loads[self.dst] * shares)
 
 
 @kernel

@@ -71,8 +71,8 @@ class Mixture(Dynamics):
             len(chosen) == len(self.members) and all(part.whole for part in parts),
         )
 
-    def _explanations(self, scoring: Scoring) -> list[tuple[Chain, Array]]:
-        parts = self.components(min(scoring.affordable_chains(self.components(1).chains[0]), _ORDER_CHAINS))
+    def _explanations(self, scoring: Scoring, parts: Components | None = None) -> list[tuple[Chain, Array]]:
+        parts = parts or self.components(min(scoring.affordable_chains(self.components(1).chains[0]), _ORDER_CHAINS))
         scores = np.array([pooled(chain.observation.scores(chain, scoring))[0] for chain in parts.chains])
         return list(zip(parts.chains, shares_given(scores, parts.weights), strict=True))
 

@@ -90,6 +90,17 @@ class ByStep(PathObservation):
         return np.asarray(values - _log_count_likelihoods(scoring.records, self.noise))
 
 
+def path_observations(chain: Process, records: Records, reverses: bool) -> list[PathObservation]:
+    """How the chain explains the order of these records' gains, and then any way to try where that has no path.
+
+    reverses: whether a record lacks a trait that it had before.
+    """
+    observation, with_errors = chain.observation.along_paths(), ByStep(chain.observation.noise)
+    if (observation.stops_by_state and not isinstance(records, Snapshots)) or reverses:
+        return [with_errors]  # only snapshots are taken on a clock, and only an error can undo a gain
+    return [observation, with_errors] if with_errors.noise and not observation.noise else [observation]
+
+
 def _guided_draws(
     chain: Process, records: Records, n_draws: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:

@@ -36,6 +36,7 @@ class Fit:
         "influence", "influence_lower", "influence_upper", "precedence_lower" and "precedence_upper";
         "supported_only_by_step" and "supported_only_by_clock", the orders that depend on how samples were taken.
     trace: columns that follow the fit's progress.
+    part_of: the whole fit, if this one shows only some of its traits.
     """
 
     summary: dict[str, Any]
@@ -44,6 +45,7 @@ class Fit:
     replicates: tuple[Dynamics, ...] = field(repr=False)
     matrices: dict[str, Array] = field(repr=False)
     trace: dict[str, Array] = field(repr=False)
+    part_of: "Fit | None" = field(default=None, repr=False)
 
     @property
     def traits(self) -> tuple[str, ...]:

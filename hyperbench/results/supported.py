@@ -12,6 +12,7 @@ from hyperbench.models.flow import Flow
 from hyperbench.models.table import Table
 from hyperbench.results import intervals
 from hyperbench.results.fit import Fit
+from hyperbench.results.orders import orders_of
 
 _FLOW_PATHS = 2000  # simulated to stand for a wide fit, once traits are left out
 
@@ -47,7 +48,7 @@ def among_varying(fit: Fit) -> Fit | None:
     summary = fit.summary | {"graph": graph}
     if fit.dynamics.n_traits > DENSE:
         summary["monte_carlo_error"] = 0.5 / _FLOW_PATHS**0.5
-    return Fit(summary, fit.records.with_traits(kept.tolist()), dynamics, (), matrices, fit.trace)
+    return Fit(summary, fit.records.with_traits(kept.tolist()), dynamics, (), matrices, fit.trace, fit)
 
 
 def _both_orderable(fit: Fit) -> Array:
@@ -56,6 +57,11 @@ def _both_orderable(fit: Fit) -> Array:
 
 
 def supported_orders(fit: Fit) -> Array:
+    """[i, j]: whether the whole interval of the order in carriers, i before j, is above one half."""
+    return orders_of(fit).supported
+
+
+def supported_precedences(fit: Fit) -> Array:
     """[i, j]: whether the data can order both traits, and the whole interval of P(i before j) is above one half."""
     return np.asarray(_both_orderable(fit) & (fit.matrices.get("precedence_lower", 0) > 0.5 + 1e-9))
 

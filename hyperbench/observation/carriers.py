@@ -1,0 +1,238 @@
+"""The order in carriers: of the records that have two traits, how many gained each first, under a chain.
+
+A path has A before B exactly when it gains B in a state that has A. So the expected number of records with that order
+is a sum of expected edge counts, and one forward-backward pass gives it for all records and all pairs at once. Heavy
+records keep a sampled path each, which is handed on from one chain to the next.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hyperbench.arrays import Array, groups
+from hyperbench.data.carriers import completed_pairs, inherited_pairs
+from hyperbench.data.records import Phylogeny, Records
+from hyperbench.histories.histories import Extent, Histories
+from hyperbench.histories.model import ANNEALING
+from hyperbench.kernels.compile import kernel
+from hyperbench.observation.base import PathObservation, Process, Scoring, sums_exactly
+from hyperbench.observation.step import path_observations
+from hyperbench.trellis.build import compile_records, exact_cost, light_records
+from hyperbench.trellis.trellis import Trellis
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much is computed. These trade time against Monte Carlo error, and were not calibrated."""
+
+    # By `exact_cost`, under an L² model: up to the first, all records are summed. Past it, the lightest are, up to the
+    # second. The first holds the whole cube of 16 traits.
+    exact_cost: float = 2.5e6
+    light_cost: float = 2e5
+    # About how many seconds go to a fit's estimate, and to all its draws, going by sizes alone.
+    estimate_seconds: float = 0.3
+    draws_seconds: float = 0.3
+    # The bounds on the chains that stand for a mixture or for a fit's draws.
+    fewest_chains: int = 12
+    most_chains: int = 100
+    # The bounds on the paths of each heavy record that give the estimate, and on the passes that are dropped first.
+    # A pass moves each of a record's traits once.
+    fewest_paths: int = 8
+    most_paths: int = 2000
+    fewest_burn_in: int = 4
+    most_burn_in: int = 64
+    # Steps times traits, of the reweighted paths that are held together.
+    cells_at_once: float = 2e7
+
+
+EFFORT = Effort()
+
+
+class _Layout:
+    """Distinct records, split into light and heavy for one kind of chain and observation."""
+
+    def __init__(self, records: Records, chain: Process, observation: PathObservation) -> None:
+        self.records, noise, self.pairwise = records, observation.noise, chain.nearest_rates().same
+        self.light, self.trellis = np.ones(records.n_records, np.bool_), None
+        cheap = exact_cost(records, noise, True) <= EFFORT.exact_cost
+        if not (cheap or (not self.pairwise and sums_exactly(chain, records, noise, True))):
+            self.light = light_records(records, noise, True, EFFORT.light_cost)
+        if self.light.any():
+            light = records.subset(self.light)
+            self.trellis = compile_records(
+                light,
+                noise,
+                stops_by_state=observation.stops_by_state,
+                whole_cube=bool((light.states == 1).all(axis=1).any()),
+                hidden=records.n_unknown > 0,
+            )
+        self.heavy = records.subset(~self.light)
+        self.rng = np.random.default_rng(0)
+        self._histories: Histories | None = None
+        self._sweeps_a_pass, self.path_seconds = 0, 0.0
+        if self.heavy.n_records:
+            extent = Extent.of(self.heavy, noise)
+            self._sweeps_a_pass = int(np.ceil(extent.free.sum() / max(extent.moves.sum(), 1)))
+            self.path_seconds = self._sweeps_a_pass * float(extent.seconds().sum()) + 2e-9 * extent.free.size + 1e-4
+            if not self.pairwise:  # each step asks the chain for its next-trait probabilities
+                self.path_seconds += 3e-8 * records.n_traits * float(extent.lengths.sum()) + 1e-4 * extent.lengths.max()
+
+    @property
+    def n_paths(self) -> int:
+        """Of each heavy record, for an estimate."""
+        return int(np.clip(EFFORT.estimate_seconds / self.path_seconds, EFFORT.fewest_paths, EFFORT.most_paths))
+
+    @property
+    def least_seconds(self) -> float:
+        """About how long one chain takes, with the fewest paths."""
+        seconds = 1e-4 + self.path_seconds * (1 if self.pairwise else EFFORT.fewest_paths)
+        if self.trellis is None:
+            return seconds
+        return (
+            seconds + 2e-8 * self.trellis.lattice.n_states * self.records.n_traits + 5e-9 * len(self.trellis.graph.dst)
+        )
+
+    @cached_property
+    def _states(self) -> Array:
+        assert self.trellis is not None
+        return self.trellis.lattice.states().astype(np.float64)
+
+    def summed(self, trellis: Trellis, p: Array, weights: Array) -> tuple[Array, Array]:
+        """The light records' expected orders, and whether each has a path."""
+        f, lattice = trellis.forward(p), trellis.lattice
+        possible = np.isfinite(trellis.by_record(trellis.term_log_likelihoods(f)))
+        uses = p * trellis.backward(p, f, trellis.weights(weights * possible))[1]
+        gains = np.zeros(self._states.shape)
+        gains[lattice.src, lattice.traits] = uses[: lattice.n_edges]
+        return self._states.T @ gains, possible
+
+    def sampled(
+        self, chain: Process, observation: PathObservation, weights: Array, n_paths: int
+    ) -> tuple[Array, Array]:
+        """The same for the heavy records, by Gibbs sampling under an L² model."""
+        model = observation.path_model(chain.nearest_rates(), self.records)
+        if self._histories is None:
+            passes = np.clip(
+                EFFORT.estimate_seconds / 4 / self.path_seconds, EFFORT.fewest_burn_in, EFFORT.most_burn_in
+            )
+            self._histories = Histories(self.heavy, observation.noise, self.rng)
+            self._histories.restart(model, int(passes) * self._sweeps_a_pass)
+        before, paths_found = np.zeros((self.records.n_traits,) * 2), np.zeros(len(weights))
+        for path in range(-int(n_paths > 1), n_paths):  # the first pass leaves the last chain's paths behind
+            for _ in range(max(self._sweeps_a_pass, 1)):
+                possible = np.isfinite(self._histories.redraw(model, weights).after)
+            if path >= 0:
+                _count_places(self._histories.places(), weights * possible / n_paths, before)
+                paths_found += possible / n_paths
+        return before, paths_found
+
+    def reweighted(
+        self, chain: Process, observation: PathObservation, weights: Array, n_paths: int
+    ) -> tuple[Array, Array]:
+        """The same under any other chain, by self-normalised importance sampling."""
+        n, n_draws = self.records.n_traits, -(-max(n_paths, EFFORT.fewest_paths) // ANNEALING.batches)
+        before, possible = np.zeros((n, n)), np.ones(len(weights), np.bool_)
+        scoring, cells = Scoring(self.records), np.bincount(self.heavy.owners) * n * n_draws * ANNEALING.batches
+        for part in groups(cells.cumsum() // EFFORT.cells_at_once):
+            runs, owners = observation.posterior_paths(chain, scoring, self.heavy.take(part), n_draws)
+            log_weights, places = zip(*(draw for run in runs for draw in run), strict=True)
+            shares = np.exp(log_weights - np.max(log_weights, axis=0).clip(-1e300))
+            possible[part] = np.bincount(owners, ~shares.any(axis=0)) == 0
+            shares *= (weights * possible)[part][owners] / shares.sum(axis=0).clip(1)
+            for draw, its_shares in zip(places, shares, strict=True):
+                _count_places(draw.astype(np.int16), its_shares, before)
+        return before, possible
+
+
+class Carriers:
+    """Records whose orders are being counted, with the work that the chains of a mixture or a fit's draws share.
+
+    weights: how much each record counts. By default, once. A phylogeny becomes its reconstructed branches, and each
+        counts for the tips below it.
+    """
+
+    def __init__(self, records: Records, weights: Array | None = None) -> None:
+        if isinstance(records, Phylogeny):
+            records, weights = inherited_pairs(records)
+        self.records, self.weights = records, np.ones(records.n_records) if weights is None else weights
+        self.distinct, number = records.distinct()
+        self.counts = np.bincount(number, self.weights, self.distinct.n_records)
+        self._reversed = records.first_reversal() is not None
+        self._layouts: dict[tuple[bool, ...], _Layout] = {}
+
+    def _observations(self, chain: Process) -> list[PathObservation]:
+        return path_observations(chain, self.records, self._reversed)
+
+    def _layout(self, chain: Process, observation: PathObservation) -> _Layout:
+        noise = observation.noise
+        key = (noise.adds, noise.misses, observation.stops_by_state, chain.nearest_rates().same)
+        if key not in self._layouts:
+            self._layouts[key] = _Layout(self.distinct, chain, observation)
+        return self._layouts[key]
+
+    def is_exact(self, chain: Process) -> bool:
+        """Whether all the records are summed over, under a chain like this one."""
+        return bool(self._layout(chain, self._observations(chain)[0]).light.all())
+
+    def affordable_chains(self, chain: Process, seconds: float) -> int:
+        """How many chains like this one, and like the earlier ones, take about so long with no `effort`."""
+        self._layout(chain, self._observations(chain)[0])
+        seconds_each = max(layout.least_seconds for layout in self._layouts.values())
+        return int(np.clip(seconds / seconds_each, EFFORT.fewest_chains, EFFORT.most_chains))
+
+    @property
+    def error(self) -> float:
+        """About the Monte Carlo error of an order that rests on one heavy record, or 0 if none was sampled."""
+        sampled = (layout.n_paths for layout in self._layouts.values() if layout.heavy.n_records)
+        return float(0.5 / np.sqrt(min(sampled, default=np.inf)))
+
+    def expected_orders(self, chain: Process, effort: float = 1.0, shares: Array | float = 1.0) -> Array:
+        """[i, j]: the expected weight of the records whose path gains j in a state that has i.
+
+        A record that the chain cannot give counts half for each order.
+        effort: the share of an estimate's sampled paths that is drawn. With 0 it is the fewest.
+        shares: a further weight for each of the `distinct` records.
+        """
+        before, left = np.zeros((self.records.n_traits,) * 2), self.counts * shares
+        for observation in self._observations(chain):
+            if not left.any():
+                break
+            layout, explained = self._layout(chain, observation), np.ones(len(left))
+            if (trellis := layout.trellis) is not None:
+                p = observation.parameters(chain, trellis)
+                summed, explained[layout.light] = layout.summed(trellis, p, left[layout.light])
+                before += summed
+            if layout.heavy.n_records:
+                sample = layout.sampled if layout.pairwise else layout.reweighted
+                n_paths = max(round(effort * layout.n_paths), 1)
+                sampled, explained[~layout.light] = sample(chain, observation, left[~layout.light], n_paths)
+                before += sampled
+            left = left * np.where(explained > 1 - 1e-9, 0, 1 - explained)
+        if left.any():
+            before += completed_pairs(self.distinct, left) / 2
+        np.fill_diagonal(before, 0)
+        return before
+
+
+@kernel
+def _count_places(places: Array, weights: Array, before: Array) -> None:
+    """before[i, j] += weights[r] for each path r that gains j in a state that has i.
+
+    places: (n, L), as in `Histories.places`. weights: (n,). before: (L, L).
+    """
+    n_traits = places.shape[1]
+    path = np.empty(n_traits, np.int64)
+    for r in range(len(places)):
+        n_start = n_held = 0
+        for j in range(n_traits):
+            if places[r, j] < 0:
+                path[n_start] = j
+                n_start += 1
+        for j in range(n_traits):
+            if 0 <= places[r, j] < n_traits:
+                path[n_start + places[r, j]] = j
+                n_held += 1
+        for later in range(n_start, n_start + n_held if weights[r] else 0):
+            for earlier in range(later):
+                before[path[earlier], path[later]] += weights[r]
