@@ -15,17 +15,19 @@ from hyperbench.kernels.hamiltonian import kick_and_drift
 from hyperbench.kernels.lanes import WIDTH, across, fused, like, load, store
 from hyperbench.kernels.rates import SAFE, at, gated_total, pick, rescale, simd_gain
 
+LARGEST_SHIFT = 30.0  # of a log rate by covariates, so that an outlying value overflows nothing
 _AFRESH = 0.05  # the share of moves that ignore where the trait was, so that no path can cycle
 _TRIES = 8  # draws from the urn, of which one is kept by its weight
 
 
 class Model(NamedTuple):
     """factors: L + 2 rows. They are those of `rates.event_factors`, and then a row of ones.
-    steps: (L + 1,), a further weight for a path of each length.
+    steps: (1 or records, L + 1), a further weight for a path of each length.
     chances: [truly present, recorded value + 1].
     needs: (E, 2), a trait and one that it cannot come before.
     listed, allowed, sizes: from the state listed[k], of sizes[k] traits, only allowed[k] may come.
     closed: what a rate that these rules forbid is multiplied by. It is 0, except while annealing.
+    design, slopes: (records, C) and (C, L). Covariates add their product to each record's log base rates.
     """
 
     factors: Array
@@ -37,6 +39,8 @@ class Model(NamedTuple):
     allowed: Array
     sizes: Array
     closed: float
+    design: Array
+    slopes: Array
 
 
 class Paths(NamedTuple):
@@ -116,6 +120,11 @@ def _begin(model: Model, paths: Paths, r: int, walk: Walk) -> None:
     """Set `walk.first` to the rates at the start of record r."""
     for block in range(len(walk.first)):
         store(walk.first, block, 1.0)
+    for j in range(len(walk.held) if len(model.slopes) else 0):
+        shift = 0.0
+        for c in range(len(model.slopes)):
+            shift += model.design[r, c] * model.slopes[c, j]
+        walk.first[j // WIDTH, j % WIDTH] = np.exp(min(max(shift, -LARGEST_SHIFT), LARGEST_SHIFT))
     simd_gain(walk.first, model.factors, len(walk.held))
     for i in range(paths.start_ptr[r], paths.start_ptr[r + 1]):
         simd_gain(walk.first, model.factors, paths.start[i])
@@ -252,7 +261,7 @@ def _reinsert(
     here, so_far, emitted, gate, other_gate = places.here, places.so_far, places.emitted, walk.gate, walk.other_gate
     n, blocks, first, n_rows = len(held), len(rates), paths.ptr[r], paths.row_ptr[r + 1] - paths.row_ptr[r]
     ruled, length = len(model.needs) + len(model.sizes) > 0, paths.length[r]
-    ordered = paths.order_ptr[r + 1] > paths.order_ptr[r]
+    ordered, steps = paths.order_ptr[r + 1] > paths.order_ptr[r], model.steps[min(r, len(model.steps) - 1)]
     place_matters = n_rows > 1 or ordered  # to the chance of what was recorded
     for move in range(n_moves):
         trait = paths.free[first + (cursor + move) % (paths.ptr[r + 1] - first)]
@@ -300,7 +309,7 @@ def _reinsert(
                     held[gained] = True
                 if not 1 / SAFE < without + with_ < SAFE:
                     without, with_ = without / (without + with_), with_ / (without + with_)
-        without, with_ = without * emitted[n_rows] * model.steps[length], with_ * model.steps[length + 1]
+        without, with_ = without * emitted[n_rows] * steps[length], with_ * steps[length + 1]
         if model.on_clock:
             with_ *= at(factors, trait * blocks, n) * total / total_with
         if 0 < without + with_ < np.inf:  # or else the record is impossible, and its path stays
@@ -351,8 +360,8 @@ def _propose_guided(model: Model, paths: Paths, r: int, walk: Walk, places: Plac
 
 
 @lean_kernel
-def _add_gradient(paths: Paths, r: int, walk: Walk, weight: float, gradient: Array) -> None:
-    """A trait's row gets the residuals of all events after it, and the base rates' row those of all events."""
+def _add_gradient(model: Model, paths: Paths, r: int, walk: Walk, weight: float, gradient: Array) -> None:
+    """A trait's row gets the residuals of all events after it. The base rates' and the covariates' get those of all."""
     later, blocks = walk.later, len(walk.later)
     for block in range(blocks):
         store(later, block, 0.0)
@@ -361,6 +370,8 @@ def _add_gradient(paths: Paths, r: int, walk: Walk, weight: float, gradient: Arr
         _add_row(gradient, paths.path[paths.ptr[r] + q - 1] if q else len(walk.held), weight, later, 0, blocks)
     for i in range(paths.start_ptr[r], paths.start_ptr[r + 1]):
         _add_row(gradient, paths.start[i], weight, later, 0, blocks)
+    for c in range(len(model.slopes)):
+        _add_row(gradient, len(walk.held) + 1 + c, weight * model.design[r, c], later, 0, blocks)
 
 
 @lean_kernel
@@ -380,7 +391,8 @@ def sweep(
 
     densities: (2, records), for their log densities before and after.
     shares: (2,), how much the paths before and after count in the gradient, which is added to L + 1 rows as in the
-    model's factors. Where a share is NaN the paths are not followed, and if the second is, they are not moved either.
+    model's factors, and then one for each covariate. Where a share is NaN the paths are not followed, and if the second
+    is, they are not moved either.
     """
     for r in range(len(weights)):
         if not weights[r]:
@@ -396,7 +408,7 @@ def sweep(
                     _propose_guided(model, paths, r, walk, places, rng)
             densities[after, r] = _follow(model, paths, r, walk, -1.0)
             if shares[after]:
-                _add_gradient(paths, r, walk, weights[r] * shares[after], gradient)
+                _add_gradient(model, paths, r, walk, weights[r] * shares[after], gradient)
 
 
 @kernel
@@ -418,7 +430,7 @@ def leapfrog(
         for r in range(len(weights)):
             _begin(model, paths, r, walk)
             _follow(model, paths, r, walk, -1.0)
-            _add_gradient(paths, r, walk, weights[r], gradient)
+            _add_gradient(model, paths, r, walk, weights[r], gradient)
         for i in range(n):
             for j in range(n):
                 force[i * n + j] = by_event[n if i == j else i, j]
@@ -432,8 +444,8 @@ def add_curvature(
     """The information about each event's log rate, given the paths, as in a Poisson regression on the traits held.
 
     An event counts half by its probability and half by having come, which bounds a Newton step for a rare one.
-    number: (L + 1,), from 0 to size - 1 for the traits whose joint information is wanted, and for the base rates, at L.
-        Others have -1.
+    number: (L + 1 + C,), from 0 to size - 1 for the traits whose joint information is wanted, for the base rates, at L,
+        and for the covariates, which count as earlier than those. Others have -1.
     joint: size² rows. Row a · size + b gets the events in states with both, if a came no earlier than b.
     alone: L + 1 rows. Each other trait's gets its events times the number of such traits held, which bounds the rest.
     """
@@ -463,6 +475,13 @@ def add_curvature(
             for earlier in range(i + 1):
                 if number[order[earlier]] >= 0:
                     _add_row(joint, number[order[i]] * size + number[order[earlier]], weights[r], later, 0, blocks)
+            for c in range(len(model.slopes)):
+                row = number[order[i]] * size + number[n + 1 + c]
+                _add_row(joint, row, weights[r] * model.design[r, c], later, 0, blocks)
+        for c in range(len(model.slopes)):
+            for other in range(c + 1):
+                weight = weights[r] * model.design[r, c] * model.design[r, other]
+                _add_row(joint, number[n + 1 + c] * size + number[n + 1 + other], weight, later, 0, blocks)
 
 
 @kernel

@@ -52,7 +52,7 @@ class Sweep(NamedTuple):
 
     before, after: each record's log probability of its path, without `log_steps` or errors.
     gradient: (L + 1, L + 1), of their weighted sum. [i, j] is by θ[i, j]. Row L is by the base rates, and column L
-        by the effects on being observed.
+        by the effects on being observed. A row for each covariate follows, by its slopes.
     """
 
     before: Array
@@ -103,7 +103,7 @@ class Histories:
     def _sweep(self, model: PathModel, weights: Array, before: float, after: float, share: float = 1.0) -> Sweep:
         """before, after: the `shares` of `gibbs.sweep`. share: as in `PathModel.compiled`."""
         n = self.records.n_traits
-        gradient, shares = rows_of_rates(n + 1, n), np.array([before, after], np.float64)
+        gradient, shares = rows_of_rates(n + 1 + len(model.slopes), n), np.array([before, after], np.float64)
         compiled, densities = model.compiled(share), np.zeros((2, len(weights)))
         scratch = self._walk, self._places
         gibbs.sweep(compiled, self.paths, self._turns, weights, *scratch, shares, gradient, densities, self.rng)
@@ -130,14 +130,14 @@ class Histories:
         Returns the log of an unbiased estimate of each record's likelihood, which is also its path's weight.
         """
         n, ones = self.records.n_traits, np.ones(len(self.lengths))
-        log_steps = np.zeros(n + 1) if model.log_steps is None else model.log_steps
+        log_steps = np.broadcast_to(0.0 if model.log_steps is None else model.log_steps, (len(ones), n + 1))
         weights = gibbs.draw_uniform(self.paths, model.chances(), len(self._places.emitted) - 1, self.rng)
         if len(self.paths.orders):
             weights += gibbs.draw_linear_extensions(self.paths, self.rng)
         weights -= 0 if model.effects is None else np.log(n + 1)  # on a uniform clock, so is the number of traits
         last, previous = self._sweep(model, ones, 0, np.nan, 0).before, 0.0
         for share in (np.arange(1, n_sweeps + 1) / n_sweeps) ** 1.5:
-            weights += (share - previous) * log_steps[self.lengths]
+            weights += (share - previous) * log_steps[np.arange(len(ones)), self.lengths]
             swept = self._sweep(model, ones, 0, 0, share)
             weights += swept.before - last
             last, previous = swept.after, share
@@ -167,14 +167,16 @@ class Histories:
     def curvature(self, model: PathModel, weights: Array, sources: Array) -> tuple[Array, Array]:
         """The complete-data Fisher information, given the paths, for each of the L + 1 events.
 
-        sources: S rows of a `Sweep`'s gradient, with L among them. Returns their joint information, (L + 1, S, S), and
-        for the other rows a diagonal that bounds theirs, laid out as that gradient.
+        sources: S rows of a `Sweep`'s gradient, with L and all after it among them. Returns their joint information,
+        (L + 1, S, S), and for the other rows a diagonal that bounds theirs, laid out as that gradient.
         """
-        n, size = self.records.n_traits, len(sources)
-        joint, alone, number = rows_of_rates(size**2, n), rows_of_rates(n + 1, n), np.full(n + 1, -1)
+        n, size, n_rows = self.records.n_traits, len(sources), self.records.n_traits + 1 + len(model.slopes)
+        joint, alone, number = rows_of_rates(size**2, n), rows_of_rates(n_rows, n), np.full(n_rows, -1)
         number[sources] = np.arange(size)
         gibbs.add_curvature(model.compiled(), self.paths, weights, self._walk, number, size, joint, alone)
         half = by_event(joint, n).T.reshape(n + 1, size, size)
+        if len(model.slopes) and model.effects is None:  # a path's length tells about as much as its stop on a clock
+            half[n][np.ix_(number[n + 1 :], number[n + 1 :])] = np.tril((model.design.T * weights) @ model.design)
         return (half + half.transpose(0, 2, 1)) * (1 - np.eye(size) / 2), by_event(alone, n)
 
 

@@ -1,6 +1,6 @@
 """The L² model and its observation as the Gibbs sampler takes them, and the constants of the annealing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -79,7 +79,9 @@ class PathModel:
     """An L² model with its rules and its recording errors.
 
     effects: on a clock, how each trait changes the log rate of being observed. None by step.
-    log_steps: (L + 1,), a further log weight for a snapshot that truly has so many traits.
+    log_steps: (L + 1,), a further log weight for a snapshot that truly has so many traits. With covariates each
+        record has a row of them.
+    design, slopes: (records, C) and (C, L). Covariates add their product to each record's log base rates.
     """
 
     theta: Array
@@ -87,12 +89,14 @@ class PathModel:
     noise: Noise = NO_NOISE
     effects: Array | None = None
     log_steps: Array | None = None
+    design: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    slopes: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
     @property
     def is_uniform(self) -> bool:
         """Whether it is the same at every `share`, but for a constant."""
         flat = self.log_steps is None or not np.ptp(self.log_steps)
-        return flat and self.rules is None and self.effects is None and not self.theta.any()
+        return flat and self.rules is None and self.effects is None and not (self.theta.any() or self.slopes.any())
 
     def chances(self) -> Array:
         """[truly present, recorded value + 1]."""
@@ -105,11 +109,12 @@ class PathModel:
         factors = by_event(rows := rows_of_rates(n + 2, n), n)
         event_factors(share * self.theta, None if self.effects is None else share * self.effects, factors[:-1])
         factors[-1] = 1
-        steps = np.ones(n + 1) if self.log_steps is None else np.exp(share * (self.log_steps - self.log_steps.max()))
+        log_steps = np.zeros((1, n + 1)) if self.log_steps is None else np.atleast_2d(self.log_steps)
+        steps = np.exp(share * (log_steps - log_steps.max()))
         needs, listed, allowed = np.zeros((0, 2), np.int64), *np.zeros((2, 0, n), np.bool_)
         if self.rules is not None:
             needs = np.argwhere(self.rules.needs).copy()  # copies have the one layout that the kernel is compiled for
             listed, allowed = self.rules.listed.copy(), self.rules.allowed.copy()
         closed = float(np.exp(-ANNEALING.hardening * share**2)) if share < 1 else 0.0
-        on_clock = self.effects is not None
-        return Model(rows, on_clock, steps, self.chances(), needs, listed, allowed, listed.sum(axis=1), closed)
+        rules = needs, listed, allowed, listed.sum(axis=1), closed
+        return Model(rows, self.effects is not None, steps, self.chances(), *rules, self.design, share * self.slopes)
