@@ -24,6 +24,7 @@ from hyperbench.results.fit import Fit
 
 _ERROR_RATE = 0.05  # of an interval, and the false discovery rate among the pairs that are said to exclude each other
 _FEWEST_DRAWS = 5  # under one way of sampling, to say what it alone would support
+_FEWEST_CARRIERS = 5  # fewer support no order, even if all of them show it
 _MOST_TREES = 12  # on which a method for pairs is decoded
 
 
@@ -332,11 +333,12 @@ def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
     """With many pairs the intervals widen, until their error rate is 5% times the share of pairs that they support.
 
     That controls the false coverage rate (Benjamini & Yekutieli 2005, J Am Stat Assoc 100:71). The `free_pairs` count
-    as supported in that share.
+    as supported in that share, and pairs with too few carriers ever to be supported do not count at all.
     """
     carried = evidence.n_both > 0
     bounded = carried & ((evidence.inferred.spread is not None) | (evidence.shown + evidence.shown.T > 0))
-    n_pairs, error_rate = max(np.count_nonzero(bounded & evidence.decidable) // 2, 1), _ERROR_RATE
+    enough = evidence.shown + evidence.shown.T + evidence.unshown >= _FEWEST_CARRIERS
+    n_pairs, error_rate = max(np.count_nonzero(bounded & evidence.decidable & enough) // 2, 1), _ERROR_RATE
     while True:
         z = float(-scipy.special.ndtri(error_rate / 2))
         probability, lower = _estimate(evidence, evidence.inferred, z, constants)
