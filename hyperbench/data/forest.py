@@ -11,6 +11,8 @@ from hyperbench.errors import Refusal
 
 # Of a typical branch. Two tips that differ with no length between them would otherwise be impossible.
 _SHORTEST = 1e-3
+# A branch is extreme past so many typical ones, unless others come near it, as the deep branches of a large tree do.
+_LONGEST, _FEW, _STANDING_OUT = 100, 4, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,17 @@ class Forest:
 
     @classmethod
     def of(cls, records: Records) -> "Forest":
-        """The nodes are those of `records.tree`, or the rows of a series. With no lengths, every branch is 1 long."""
+        """The nodes are those of `records.tree`, or the rows of a series. With no lengths, every branch is 1 long.
+
+        A tree's branches count as no longer than `longest_counted`.
+        """
         if isinstance(records, Phylogeny):
             tree = records.tree
             parents, lengths, recorded = tree.parents, tree.lengths, tree.tips
             states = np.full((len(parents), records.n_traits), UNKNOWN, np.int8)
             states[recorded] = tree.tip_states
             unit = "branch" if lengths is None else "unit of branch length"
+            lengths = None if lengths is None else np.minimum(lengths, longest_counted(lengths))
         elif isinstance(records, Series):
             states, recorded = records.states, np.arange(len(records.states))
             parents = np.where(np.diff(records.owners, prepend=-1) == 0, recorded - 1, -1)
@@ -89,3 +95,14 @@ class Forest:
 def _typical(lengths: Array) -> float:
     """A mean that a distant outgroup does not sway."""
     return float(np.minimum(lengths, np.quantile(lengths, 0.95, method="higher")).mean()) if len(lengths) else 1.0
+
+
+def longest_counted(lengths: Array) -> float:
+    """The length to which a tree's few extreme branches are cut.
+
+    A distant outgroup or a bad sequence would otherwise decide the rates, and a sum costs time in proportion to length.
+    """
+    if not len(ascending := np.sort(lengths[lengths > 0])):
+        return np.inf
+    ordinary = ascending[: max(len(ascending) - _FEW, len(ascending) // 2 + 1)]
+    return max(_LONGEST * _typical(ordinary), _STANDING_OUT * float(ordinary[-1]))

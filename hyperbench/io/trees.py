@@ -351,12 +351,23 @@ def _usable_lengths(written: Array) -> tuple[Array | None, list[str]]:
     return np.maximum(written, 0), notes
 
 
+def _joining(shape: Shape, tips: Array) -> tuple[Array, Array]:
+    """The parents and lengths of the tree that joins these tips. Its root is their latest common ancestor.
+
+    So an outgroup with no row takes its stem with it. Nothing would say when a trait came on that stem, and its length
+    would count as time in which little happened.
+    """
+    kept, parents = lineages(shape.parents, tips)
+    root = min(int(np.argmax(np.bincount(parents[1:], minlength=len(parents)) != 1)), max(len(parents) - 2, 0))
+    return parents[root:] - root, shape.lengths[kept][root:]
+
+
 def _pairs(table: Rows, shape: Shape, path: Path, root: str | None) -> Phylogeny:
     snapshots = table.records
     shape, root_notes = _rooted(shape, root, path)
     rows, names, notes = _match(table, shape.tips, path)
-    kept, parents = lineages(shape.parents, np.array(list(rows)))
-    lengths, length_notes = _usable_lengths(shape.lengths[kept])
+    parents, written = _joining(shape, np.array(list(rows)))
+    lengths, length_notes = _usable_lengths(written)
     tip_rows = np.array(list(rows.values()))
     groups = None if snapshots.groups is None else snapshots.groups[tip_rows]
     tree = Tree(parents, names[tip_rows], snapshots.states[tip_rows], lengths, groups)

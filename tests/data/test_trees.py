@@ -136,3 +136,10 @@ def test_rooting_on_an_outgroup_with_no_row(tmp_path):
     for root, words in (("midpoint", "needs a length"), ("outt", "nearest valid one is 'out'")):
         with pytest.raises(Refusal, match=words):
             hyperbench.read(TIPS, tree=tmp_path / "tree", root=root)
+
+
+def test_an_outgroup_with_no_row_takes_its_stem_with_it(read):
+    ingroup = "((a_1:1,b:2):3,(c:4,d:5):6)"
+    alone, pruned = (read(text) for text in (f"{ingroup};", f"(far:70,(({ingroup}:20,near:1):9,other:2):1);"))
+    assert pruned.digest == alone.digest and pruned.tree.lengths.tolist() == [0, 3, 1, 2, 6, 4, 5]
+    assert read("((a_1:1,b:2):3,out:4);", TIPS[:1]).tree.lengths.tolist() == [0, 1]

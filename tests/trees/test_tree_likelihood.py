@@ -96,7 +96,7 @@ def test_constraints_a_long_branch_and_no_lengths():
     records = dense.random_tree(rng, 30, 3)
     needs = np.zeros((3, 3), bool)
     needs[2, 0] = True
-    for lengths in (None, np.r_[records.tree.lengths[:-1], 2000]):
+    for lengths in (None, np.r_[records.tree.lengths[:-1], 40]):
         tree = replace(records.tree, lengths=lengths)
         likelihood = TreeLikelihood(replace(records, tree=tree), TreeFamily(True, ERRORS, Rules.from_needs(needs)))
         x = point(likelihood, rng)
