@@ -1,22 +1,18 @@
 """Bootstrap resamples and cross-validation folds that depend on the data, not on how it is laid out."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from hyperbench.arrays import Array, distinct_rows
+from hyperbench.data.clusters import CONSTANTS, distinct_members, merged, mix_bits, record_weights
+from hyperbench.data.orders import rows_of
 from hyperbench.data.records import PartialOrders, Records
 
 _MOST_TIES_BROKEN = 16
 _DRAWN_AT_ONCE = 100_000
-
-
-def _mix(values: Array) -> Array:
-    """The SplitMix64 finaliser."""
-    x = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(x ^ (x >> np.uint64(31)))
+_WEIGHT_STEPS = 1024  # weights that agree to one part in so many do not break a tie
 
 
 def _signatures(records: Records) -> tuple[Array, Array]:
@@ -27,17 +23,17 @@ def _signatures(records: Records) -> tuple[Array, Array]:
     """
     codes = records.states + 1 + 3 * records.starts().view(np.int8)
     first, inverse = distinct_rows(codes)
-    cells = _mix(np.arange(6))[codes[first]]
-    counts = _mix(np.bincount(inverse))
+    cells = mix_bits(np.arange(6))[codes[first]]
+    counts = mix_bits(np.bincount(inverse))
     traits = np.ones(records.n_traits, np.uint64)
     for _ in range(_MOST_TIES_BROKEN):
         for _ in range(3):
-            traits = _mix(traits + _mix(cells @ traits + counts) @ cells)
+            traits = mix_bits(traits + mix_bits(cells @ traits + counts) @ cells)
         values, at, sizes = np.unique(traits, return_index=True, return_counts=True)
         if len(values) == len(traits):
             break
         traits[at[np.argmax(sizes > 1)]] ^= np.uint64(1)
-    return _mix(cells @ traits)[inverse], traits
+    return mix_bits(cells @ traits)[inverse], traits
 
 
 def trait_ranks(records: Records) -> Array:
@@ -51,8 +47,12 @@ def _canonical_order(records: Records, unit_of_row: Array) -> Array:
     np.add.at(totals, unit_of_row, rows)
     if isinstance(records, PartialOrders):
         record, before, after = records.orders.T
-        np.add.at(totals, unit_of_row[record], _mix(_mix(traits[before]) + traits[after]))
-    return np.argsort(totals, kind="stable")
+        np.add.at(totals, unit_of_row[record], mix_bits(mix_bits(traits[before]) + traits[after]))
+    if records.weights is None:
+        return np.argsort(totals, kind="stable")
+    weighted = np.zeros(len(totals), np.uint64)
+    np.add.at(weighted, unit_of_row, mix_bits(rows + (records.weights * _WEIGHT_STEPS).round().astype(np.uint64)))
+    return np.lexsort((weighted, totals))
 
 
 def record_order(records: Records) -> Array:
@@ -60,20 +60,78 @@ def record_order(records: Records) -> Array:
     return _canonical_order(records, records.owners)
 
 
-def resamples(records: Records, n: int, seed: int) -> Iterator[Array]:
-    """n bootstrap resamples, each as the indices of whole records."""
+def _block_order(records: Records) -> Array:
+    """The same for their blocks. It does not depend on how often a cluster's members were copied."""
+    distinct = distinct_members(records)
+    return _canonical_order(distinct, distinct.blocks()[distinct.owners])
+
+
+def _by_cluster(records: Records) -> Array:
+    """The same for the records, with those of a cluster together."""
     order = record_order(records)
+    return np.asarray(order[np.argsort(np.argsort(_block_order(records))[records.blocks()[order]], kind="stable")])
+
+
+def resamples(records: Records, n: int, seed: int) -> Iterator[Array]:
+    """n bootstrap resamples, each as the indices of whole records. A cluster is drawn with all of its records."""
+    order = record_order(records) if records.clusters is None else _block_order(records)
     rng = np.random.default_rng(seed)
     batch = 1 + _DRAWN_AT_ONCE // len(order)
+    members = np.argsort(records.blocks(), kind="stable")
+    clusters = records.blocks()[members]
     for first in range(0, n, batch):
-        yield from order[rng.integers(len(order), size=(min(batch, n - first), len(order)))]
+        for drawn in order[rng.integers(len(order), size=(min(batch, n - first), len(order)))]:
+            yield drawn if records.clusters is None else members[rows_of(clusters, drawn)[0]]
 
 
 def folds(records: Records, n_folds: int, seed: int) -> Array:
     """The fold of each record. Blocks stay whole, so there are fewer folds when there are few blocks."""
-    block = records.blocks()
-    order = _canonical_order(records, block[records.owners])
+    order = _block_order(records)
     order = order[np.random.default_rng(seed).permutation(len(order))]
     fold = np.empty(len(order), np.intp)
     fold[order] = np.arange(len(order)) % n_folds
-    return np.asarray(fold[block])
+    return np.asarray(fold[records.blocks()])
+
+
+def thinned(records: Records, seed: int) -> Records:
+    """As many of the records as they are worth, for a method that cannot weigh them. Each then has a weight of 1.
+
+    It is a systematic sample in proportion to the weights, so a clone gives one record. That is within-cluster
+    resampling (Hoffman, Sen & Weinberg 2001, Biometrika 88:1121), done once.
+    """
+    if (records := merged(records)).weights is None:
+        return records
+    order = _by_cluster(records)
+    ends = record_weights(records)[order].cumsum()
+    n = round(ends[-1])
+    marks = (np.arange(n) + np.random.default_rng(seed).random()) * ends[-1] / n
+    sample = records.take(order[np.searchsorted(ends, marks)])
+    return replace(sample, weights=np.ones(len(sample.states)))
+
+
+class Weighting:
+    """The weights of records that have clusters, and random ones for a Bayesian bootstrap of the clusters."""
+
+    def __init__(self, records: Records) -> None:
+        self.records, self.weights = records, record_weights(records)
+
+    @classmethod
+    def of(cls, records: Records) -> "Weighting | None":
+        """None for independent records, which each count once."""
+        return None if records.clusters is None and records.weights is None else cls(records)
+
+    def draws(self, n: int, rng: np.random.Generator) -> Iterator[Array]:
+        """n random weights for each record, whose mean is about `weights`.
+
+        A cluster's total is multiplied by an Exp(1) number, which gives the sandwich variance. With few clusters that
+        is too small, so their members' shares vary too, by log-normal factors.
+        """
+        weights, cluster = self.weights, self.records.blocks()
+        totals = np.bincount(cluster, weights)
+        doubt = min(CONSTANTS.clusters_for_full_doubt * (totals**2).sum() / totals.sum() ** 2, 1)
+        spreads = np.sqrt(np.log1p(doubt / weights))
+        cluster_rank, record_rank = np.argsort(_block_order(self.records)), np.argsort(_by_cluster(self.records))
+        for _ in range(n):
+            shares = weights * np.exp(spreads * rng.normal(size=len(weights))[record_rank] - spreads**2 / 2)
+            drawn = totals * rng.exponential(size=len(totals))[cluster_rank]
+            yield shares * (drawn / np.bincount(cluster, shares))[cluster]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hyperbench.arrays import Array
-from hyperbench.data.records import Pairs, PartialOrders, Phylogeny, Records
+from hyperbench.data.clusters import row_weights
+from hyperbench.data.records import UNKNOWN, Pairs, PartialOrders, Phylogeny, Records
 
 # A rule of thumb, the same as a contrast's least group size. Resampling cannot show the doubt that so few values leave:
 # a trait known in 2 or 3 of 111 records got "supported" orders from a bootstrap.
@@ -19,6 +20,7 @@ class Scope(NamedTuple):
     always: there are known values, and all of them show the change.
     n_known: in how many of the `n_rows` observed rows the trait is known.
     supported_steps: the most changes that a record is known to have. Later steps are extrapolation.
+    effectively_known, effective_rows: `n_known` and `n_rows`, with relatives counted by their weights.
     """
 
     never: Array
@@ -26,6 +28,8 @@ class Scope(NamedTuple):
     n_known: Array
     n_rows: int
     supported_steps: int
+    effectively_known: Array
+    effective_rows: float
 
     @property
     def mostly_unknown(self) -> Array:
@@ -33,7 +37,7 @@ class Scope(NamedTuple):
 
     @property
     def hardly_known(self) -> Array:
-        return np.asarray(self.mostly_unknown & (self.n_known < _FEWEST_KNOWN))
+        return np.asarray((2 * self.effectively_known < self.effective_rows) & (self.effectively_known < _FEWEST_KNOWN))
 
     @property
     def orderable(self) -> Array:
@@ -54,4 +58,9 @@ def scope_of(records: Records) -> Scope:
     steps = int((states == 1).sum(axis=1).max())
     if steps == records.n_traits - 1:  # the only trait that is left must come last
         steps += 1
-    return Scope(never, always & ~never, n_changed + n_unchanged, len(states), steps)
+    n_known = n_changed + n_unchanged
+    effective = n_known, float(len(states))
+    if records.clusters is not None:
+        weights = row_weights(records)
+        effective = (weights @ (states != UNKNOWN)).round(6), round(float(weights.sum()), 6)
+    return Scope(never, always & ~never, n_known, len(states), steps, *effective)

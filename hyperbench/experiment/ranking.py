@@ -36,46 +36,54 @@ class _Mean(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """How a dataset's scores hang together: the block of each, and its draw where each draw has a truth of its own."""
+    """How a dataset's scores hang together: each one's block and weight, and its draw if each has its own truth."""
 
     blocks: Array
+    weights: Array
     truths: Array | None
 
     def mean(self, values: Array) -> _Mean:
-        within = standard_error(values, self.blocks)
+        within = standard_error(values, self.blocks, self.weights)
         if self.truths is None:
-            return _Mean(float(values.mean()), within, int(self.blocks.max()) + 1)
-        means = np.bincount(self.truths, values) / np.bincount(self.truths)
+            return _Mean(float(np.average(values, weights=self.weights)), within, int(self.blocks.max()) + 1)
+        means = np.bincount(self.truths, values * self.weights) / np.bincount(self.truths, self.weights)
         # A few truths can agree by chance, but their mean is never surer than its records allow.
         return _Mean(float(means.mean()), float(np.fmax(statistics.error_of_mean(means), within)), len(means))
 
 
 class _Pooled(NamedTuple):
-    """Several seeds' scores on the same data, end to end; the record of each; and each record's block."""
+    """Several seeds' scores on the same data, end to end; the record of each; and each record's block and weight."""
 
     scores: Array
     records: Array
     blocks: Array
+    weights: Array
 
 
 def _pooled(results: Results, runs: pd.DataFrame) -> _Pooled:
-    """On a tree each seed scores somewhat different tips. A format-1 store has no `scored`, and scores every record."""
+    """On a tree each seed scores somewhat different tips. A format-1 store has no `scored`, and scores every record.
+
+    Only relatives have `weights`.
+    """
     stored = [results.result(key).arrays for key in runs.key]
     places = np.concatenate([arrays.get("scored", np.arange(len(arrays["held_out"]))) for arrays in stored])
     scores, blocks = (np.concatenate([arrays[name] for arrays in stored]) for name in ("held_out", "blocks"))
+    weights = np.concatenate([arrays.get("weights", np.ones(len(arrays["held_out"]))) for arrays in stored])
     _, first, records = np.unique(places, return_index=True, return_inverse=True)
-    return _Pooled(scores, records, np.unique(blocks[first], return_inverse=True)[1])
+    return _Pooled(scores, records, np.unique(blocks[first], return_inverse=True)[1], weights[first])
 
 
 def _layout(results: Results, runs: pd.DataFrame) -> _Layout:
     """From one method's runs."""
     keys = runs.groupby("data").key.first()
-    blocks = [_pooled(results, same).blocks for _, same in runs.groupby("data")]
+    draws = [_pooled(results, same) for _, same in runs.groupby("data")]
+    blocks = [draw.blocks for draw in draws]
     offsets = np.cumsum([0, *(block.max() + 1 for block in blocks)])
     # Where no truth is known, new records may come from a new one.
     truths = pd.factorize(pd.Series([results.truths.get(key, data) for data, key in keys.items()]))[0]
     return _Layout(
         np.concatenate([block + offset for block, offset in zip(blocks, offsets, strict=False)]),
+        np.concatenate([draw.weights for draw in draws]),
         np.repeat(truths, list(map(len, blocks))) if truths.any() else None,
     )
 

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from hyperbench import progress
 from hyperbench.arrays import Array, derive_seed
+from hyperbench.data.clusters import merged
 from hyperbench.data.phylogeny import tip_folds
 from hyperbench.data.records import Phylogeny, Records
 from hyperbench.data.resampling import folds
@@ -137,9 +138,8 @@ def score_fold(
     with threadpool_limits(1):
         estimate = Estimate(Rates.uniform(records.n_traits))  # for a tree whose other tips have no trait
         if training.n_records:
-            estimate = method.fit(
-                method.usable(training), Context(derive_seed(seed, "method", number), intervals=False)
-            )
+            context = Context(derive_seed(seed, "method", number), intervals=False)
+            estimate = method.fit(method.weighed(method.usable(training), context), context)
         announce("scoring")
         scores, error = estimate.dynamics.scores(held_out)
     if np.isnan(scores).any():
@@ -156,14 +156,15 @@ def joined(parts: Sequence[FoldScores]) -> HeldOut:
 
 def cross_validate(method: Method, records: Records, fold: Array, seed: int) -> HeldOut:
     """Score every record by the method's fit to the other folds. `fold` is as `experiment_folds` gives it."""
-    method = method.for_records(method.usable(records))
+    method = method.for_records(merged(method.usable(records)))
     return joined([score_fold(method, records, fold, k, seed, lambda _: None) for k in np.unique(fold).tolist()])
 
 
-def standard_error(values: Array, block: Array) -> float:
-    """The cluster-robust standard error of the mean over records, which allows for dependence inside a block."""
+def standard_error(values: Array, block: Array, weights: Array | None = None) -> float:
+    """The cluster-robust standard error of the records' weighted mean, which allows for dependence inside a block."""
     n_blocks = block.max() + 1
     if n_blocks < 2 or not np.isfinite(values).all():
         return np.nan
-    residuals = np.bincount(block, values - values.mean())
-    return float(np.sqrt(n_blocks / (n_blocks - 1) * residuals @ residuals) / len(values))
+    weights = np.ones(len(values)) if weights is None else weights
+    residuals = np.bincount(block, weights * (values - np.average(values, weights=weights)))
+    return float(np.sqrt(n_blocks / (n_blocks - 1) * residuals @ residuals) / weights.sum())

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Kind, Pairs, Records, Snapshots
+from hyperbench.data.resampling import Weighting
 from hyperbench.kernels.lattice import MOST_EDGES
 from hyperbench.likelihood.base import RateFamily
 from hyperbench.likelihood.exact import ExactLikelihood
@@ -32,6 +33,7 @@ class HiddenMethod(Method):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots", "pairs", "series", "partial orders")
     takes_unknown: ClassVar[bool] = True
+    takes_weights: ClassVar[bool] = True
 
     @property
     def noise(self) -> Noise:
@@ -57,7 +59,7 @@ class HiddenMethod(Method):
         trellis = compile_records(
             records, self.noise, lattice_only=lattice_only, whole_cube=whole_cube, most_edges=self.max_edges
         )
-        likelihood = FreeLikelihood(trellis, base)
+        likelihood = FreeLikelihood(trellis, base, Weighting.of(records))
         if base.rules is not None or (self.noise and not isinstance(records, Snapshots)):
             _refuse_impossible(records, likelihood)
         return likelihood

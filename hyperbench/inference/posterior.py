@@ -146,15 +146,14 @@ class Posterior:
     ) -> Array:
         """A posterior draw from each row of `modes`, under the prior `which` of that row.
 
-        Each record gets an Exp(1) weight, the prior's centre is moved by a draw from the prior, and the mode is found
-        again. To first order that is a draw from the Laplace approximation, and the optimiser then stops at once. It
-        goes on where that is wrong, as along a curved ridge, or where the data bound a rate on one side only.
+        Each record or cluster gets an Exp(1) weight, the prior's centre is moved by a draw from the prior, and the mode
+        is found again. To first order that is a draw from the Laplace approximation, and the optimiser then stops at
+        once. It goes on where that is wrong, as along a curved ridge, or where the data bound a rate on one side only.
 
         prior_inflation: multiplies the move of the prior's centre. Above 1 it widens the intervals, to allow for modes
             that were not found.
         """
-        counts = self.likelihood.weights()
-        weights, shifts = rng.gamma(counts, size=(len(modes), len(counts))), self.priors[0].draw(len(modes), rng)
+        weights, shifts = self.likelihood.random_weights(len(modes), rng), self.priors[0].draw(len(modes), rng)
         return self.modes(modes, DRAW_TOLERANCE, which, weights, prior_inflation * shifts).x
 
 

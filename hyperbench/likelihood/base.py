@@ -10,6 +10,7 @@ import scipy
 from hyperbench.arrays import Array, pack
 from hyperbench.data.noise import NO_NOISE, Noise
 from hyperbench.data.records import Records, Snapshots
+from hyperbench.data.resampling import Weighting
 from hyperbench.errors import Refusal
 from hyperbench.models.dynamics import Chain
 from hyperbench.models.rates import DepartingRates, Rates
@@ -45,11 +46,14 @@ class Likelihood(ABC):
 
     It is a weighted sum of *terms*, which equal records may share. Resamples and folds only change the weights, so
     the records are compiled once. (owners[i], terms[i]) lists the terms of each record.
+
+    `weighting` says how much each record counts if some are relatives. Set it to `Weighting.of(records)`.
     """
 
     size: int
     owners: Array
     terms: Array
+    weighting: Weighting | None = None
 
     @property
     def cost(self) -> int:
@@ -57,9 +61,21 @@ class Likelihood(ABC):
         return len(self.terms) * self.size
 
     def weights(self, chosen: Array | None = None) -> Array:
-        """How often each term occurs among the chosen records, repeats included, or among all."""
-        times = None if chosen is None else np.bincount(chosen, minlength=self.owners[-1] + 1)[self.owners]
-        return np.bincount(self.terms, times).astype(np.float64)
+        """How much each term counts among the chosen records, repeats included, or among all."""
+        n_records = self.owners[-1] + 1
+        times = np.ones(n_records) if chosen is None else np.bincount(chosen, minlength=n_records)
+        return self.term_weights(times if self.weighting is None else times * self.weighting.weights)
+
+    def term_weights(self, by_record: Array) -> Array:
+        """The weight of each term, given that of each record."""
+        return np.bincount(self.terms, by_record[self.owners])
+
+    def random_weights(self, n: int, rng: np.random.Generator) -> Array:
+        """(n, terms), for the Bayesian bootstrap: each record, or else each cluster, gets an Exp(1) weight."""
+        if self.weighting is None:
+            counts = self.weights()
+            return rng.gamma(counts, size=(n, len(counts)))
+        return np.array([self.term_weights(by_record) for by_record in self.weighting.draws(n, rng)])
 
     def value(self, x: Array, weights: Array) -> float:
         return weighted_sum(weights, self.term_log_likelihoods(x))
@@ -133,7 +149,7 @@ class RateLikelihood(Likelihood):
     """
 
     def __init__(self, records: Records, family: RateFamily) -> None:
-        self.family, self.n_traits = family, records.n_traits
+        self.family, self.n_traits, self.weighting = family, records.n_traits, Weighting.of(records)
         hidden = family.hidden or bool(family.noise) or records.n_unknown > 0
         self.size = 0
         self.thetas = self._allot(self.n_traits**2)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hyperbench.arrays import Array
+from hyperbench.data.resampling import Weighting
 from hyperbench.likelihood.base import Evaluation, Likelihood, weighted_sum
 from hyperbench.models.rates import MeanRates, Rates
 from hyperbench.models.table import Table
@@ -25,8 +26,8 @@ class FreeLikelihood(Likelihood):
     `base` shares out what the edges leave over, and takes over beyond the lattice.
     """
 
-    def __init__(self, trellis: Trellis, base: Rates | MeanRates) -> None:
-        self.trellis, self.lattice, self.base = trellis, trellis.lattice, base
+    def __init__(self, trellis: Trellis, base: Rates | MeanRates, weighting: Weighting | None = None) -> None:
+        self.trellis, self.lattice, self.base, self.weighting = trellis, trellis.lattice, base, weighting
         self.owners, self.terms, self.size = trellis.owners, trellis.terms, trellis.stops.stop
 
     @property

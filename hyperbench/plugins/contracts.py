@@ -12,11 +12,15 @@ import numpy as np
 from pydantic import Field
 
 from hyperbench.arrays import Array, derive_seed
+from hyperbench.data import clusters
 from hyperbench.data.noise import Noise
 from hyperbench.data.orders import CloneTrees
 from hyperbench.data.records import UNKNOWN, Kind, PartialOrders, Records, any_kind, numbered_traits
+from hyperbench.data.resampling import thinned
+from hyperbench.errors import Refusal
 from hyperbench.models.dynamics import Dynamics
 from hyperbench.plugins.settings import Settings
+from hyperbench.wording import counted
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,9 @@ class Method(Plugin):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots", "pairs", "series")
     takes_unknown: ClassVar[bool] = False
+    # Whether it counts each record by `record_weights(records)`, as a `Likelihood` does. If not, it is given only as
+    # many relatives as they are worth.
+    takes_weights: ClassVar[bool] = False
     # Whether it learns nothing from the data, so that a method which does not beat it has found nothing.
     baseline: ClassVar[bool] = False
     # Whether it is a yardstick for observed orders. It is shown the training individuals' orders in every setting, and
@@ -142,9 +149,29 @@ class Method(Plugin):
     def usable(self, records: Records) -> Records:
         """What it is fitted to: the records, or their final states if it takes snapshots and not the order they show.
 
-        `skip`, `for_records` and `fit` are given these, and `caveat` the records themselves.
+        `skip` and `for_records` are given these, `fit` their `weighed` form, and `caveat` the records themselves.
         """
         return records.without_order() if records.kind not in self.kinds and "snapshots" in self.kinds else records
+
+    def thins_relatives(self) -> bool:
+        """Whether it is given a sample of each cluster, since it cannot weigh records."""
+        return not self.takes_weights and not self.baseline
+
+    def weighed(self, records: Records, context: Context) -> Records:
+        """What `fit` is given of the usable records, so that relatives count as such. Others stay as they are."""
+        if records.clusters is None:
+            return records
+        n, fewest = clusters.n_clusters(records), clusters.CONSTANTS.fewest_resampled
+        if self.bootstrap and context.intervals and n < fewest:
+            raise Refusal(
+                f"a bootstrap of {counted(n, 'cluster')} would give intervals that are far too narrow: it needs "
+                f"{fewest}. Use finer clusters, or the default method without `bootstrap`"
+            )
+        return (
+            thinned(records, derive_seed(context.seed, "thinning"))
+            if self.thins_relatives()
+            else clusters.merged(records)
+        )
 
     def for_records(self, records: Records) -> "Method":
         """The method that does the work on these records and on their folds, if it is another or has other settings."""
@@ -170,9 +197,15 @@ class Method(Plugin):
 
     def caveat(self, records: Records) -> str | None:
         """What a reader must know before comparing this method's result on these records with others."""
-        if self.usable(records) is not records:
-            return "It used only each individual's final state, and not the order that the records show."
-        return None
+        sentences, usable = [], self.usable(records)
+        if usable is not records:
+            sentences.append("It used only each individual's final state, and not the order that the records show.")
+        if self.thins_relatives() and clusters.merged(usable).weights is not None:
+            sample = counted(round(clusters.effective_records(usable)), "record")
+            sentences.append(
+                f"It cannot weigh relatives, so it used a random sample of {sample} from all the clusters."
+            )
+        return " ".join(sentences) or None
 
     def fingerprint(self) -> str:
         """A hash of whatever decides the result besides the settings and the plugin's Python source."""

@@ -27,7 +27,7 @@ def _p_values(states: Array, counts: Array) -> tuple[Array, Array]:
 
     counts: (resamples, states), how often each resample has each distinct state.
     """
-    n, present = counts[0].sum(), states.astype(np.float64)
+    n, present = counts.sum(axis=1, keepdims=True), states.astype(np.float64)
     totals = counts @ present
     varies = (totals > 0) & (totals < n)
     priority, raising = np.ones((2, states.shape[1], states.shape[1]))

@@ -17,6 +17,7 @@ from pydantic import Field
 
 from hyperbench import progress
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import effective_records, record_weights
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Kind, Records
 from hyperbench.data.resampling import trait_ranks
@@ -263,12 +264,12 @@ class Network(NamedTuple):
 
 
 class Search:
-    """Hill climbing over the partial orders of the columns of an (n, L) boolean array."""
+    """Hill climbing over the partial orders of the columns of an (n, L) boolean array, with a weight for each row."""
 
-    def __init__(self, states: Array) -> None:
+    def __init__(self, states: Array, weights: Array | None = None) -> None:
         self.bits = 1 << np.arange(states.shape[1])
-        keys, counts = np.unique(states @ self.bits, return_counts=True)
-        self.data = Counted(keys, counts.astype(np.float64))
+        keys, number = np.unique(states @ self.bits, return_inverse=True)
+        self.data = Counted(keys, np.bincount(number, weights).astype(np.float64))
         self.moves = list(moves(states.shape[1]))
         self.local_maxima: set[bytes] = set()
 
@@ -320,12 +321,13 @@ class CBN(Method):
 
     citation: ClassVar[str] = "Gerstung et al. 2009, Bioinformatics 25:2809"
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots",)
+    takes_weights: ClassVar[bool] = True
 
     def fit(self, records: Records, context: Context) -> Estimate:
         if records.n_traits > self.max_traits:
             raise TooLarge(f"it sums over all states of {records.n_traits} traits, and max_traits is {self.max_traits}")
         ranks = trait_ranks(records)  # the search breaks ties by position, which must not be the file's
-        search = Search(records.states[:, np.argsort(ranks)] == 1)
+        search = Search(records.states[:, np.argsort(ranks)] == 1, record_weights(records))
         searches = []
         with progress.phase("Searching the orders", len(CONSTANTS.violations)) as step:
             for share in CONSTANTS.violations:
@@ -344,7 +346,7 @@ class CBN(Method):
             details={
                 "error_rate": error,
                 "rates": dict(zip(records.traits, np.exp(log_rates).tolist(), strict=True)),
-                "objective": -best.log_likelihood / records.n_records,
+                "objective": -best.log_likelihood / effective_records(records),
             },
             graph=tuple(
                 (i, j, float(scipy.special.expit(log_rates[j])))

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from hyperbench.arrays import Array, distinct_rows
+from hyperbench.data.clusters import effective_records
 from hyperbench.data.records import Records, Snapshots
 from hyperbench.inference.baum_welch import BaumWelch, Problem, Solution
 from hyperbench.inference.hidden import HYPERHMM, HiddenMethod
@@ -43,7 +44,7 @@ _SOLVED_STATES = 5000  # up to so many distinct snapshots, the optimum itself is
 
 def parameter_penalty(criterion: str, records: Records) -> float:
     """What a parameter costs, in units of -2 log-likelihood."""
-    return 2.0 if criterion == "aic" else float(np.log(records.n_records))
+    return 2.0 if criterion == "aic" else float(np.log(effective_records(records)))
 
 
 def criteria(log_likelihood: float, n_parameters: int, records: Records) -> dict[str, float]:
@@ -171,7 +172,7 @@ class HyperHMM(HiddenMethod):
     def best_possible(self, records: Records, estimate: Estimate) -> float:
         """The certificate is only a bound, so solve to the optimum as well where that is quick."""
         loose = estimate.certificate is not None and estimate.certificate.optimality_gap > 0.001
-        if not loose or len(distinct_rows(records.states == 1)[0]) > _SOLVED_STATES:
+        if not loose or records.clusters is not None or len(distinct_rows(records.states == 1)[0]) > _SOLVED_STATES:
             return np.inf
         optimum = maximise_flow(records.states == 1, 1e-4, 20_000)
         return float(optimum.trace.log_likelihood[-1] + optimum.gap)

@@ -10,6 +10,7 @@ import scipy
 from pydantic import Field
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import effective_records
 from hyperbench.data.records import Kind, Records
 from hyperbench.inference.cross_validation import Folds, choose, choose_within_one_standard_error, fold_scores
 from hyperbench.inference.optimise import Minimum, Recorder, stop_reason
@@ -133,11 +134,12 @@ class MHN(AnyWidth):
 
     citation: ClassVar[str] = "Schill et al. 2020, Bioinformatics 36:241"
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots",)
+    takes_weights: ClassVar[bool] = True
     family: ClassVar[RateFamily] = RateFamily("clock")
 
     def _choose_penalty(
         self,
-        n: int,
+        n: float,
         splits: list[tuple[Array, Array]],
         fit: Callable[[Array, float, Array | None], Array],
         held_out: Callable[[Array, Array], float],
@@ -161,7 +163,7 @@ class MHN(AnyWidth):
         lasso, penalty = Lasso(records, likelihood, self.max_iterations), self.penalty
         if penalty is None:
             penalty = self._choose_penalty(
-                records.n_records,
+                effective_records(records),
                 Folds(records, self.folds, context.seed).splits(likelihood),
                 lambda weights, penalty, start: lasso.fit(weights, penalty, start).x,
                 likelihood.value,
@@ -169,7 +171,7 @@ class MHN(AnyWidth):
             )
         minimum = lasso.fit(likelihood.weights(), penalty, recorder=recorder)
         minimum = replace(minimum, x=lasso.parameters(minimum.x))
-        fit = MapFit(likelihood, _prior(likelihood, penalty, records.n_records), minimum, recorder)
+        fit = MapFit(likelihood, _prior(likelihood, penalty, effective_records(records)), minimum, recorder)
         estimate = fit.estimate(fit.draws(n_draws, context.seed), penalty=penalty)
         estimate.details["objective"] = minimum.value
         # The summary works the log-likelihood out from the model, with the number of impossible records.
@@ -181,7 +183,7 @@ class MHN(AnyWidth):
         if penalty is None:
             splits = fits.splits(records, self.folds, context.seed, self.folds if self.one_standard_error else 1)
             held_out = partial(fits.held_out, absolute=self.one_standard_error)
-            penalty = self._choose_penalty(records.n_records, splits, fits.fit, held_out)
+            penalty = self._choose_penalty(effective_records(records), splits, fits.fit, held_out)
         fitted = fits.final(penalty, self.max_iterations, n_draws, context.threads)
         x = fitted.best.x
         if fitted.is_mode:

@@ -7,6 +7,7 @@ import scipy
 from pydantic import Field
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Kind, Records
 from hyperbench.observation.networks import TreeOfTraits
@@ -17,9 +18,9 @@ from hyperbench_methods.conjunctive import conjunctive_dynamics
 class _Tree:
     """Each trait hangs from the commoner trait, or the root, that maximises p_ij / (p_j · (p_i + p_j))."""
 
-    def __init__(self, states: Array) -> None:
+    def __init__(self, states: Array, counts: Array) -> None:
         with_root = np.c_[states, np.ones(len(states))]
-        joint = with_root.T @ with_root / len(states)
+        joint = with_root.T * counts @ with_root / counts.sum()
         self.frequency = p = joint.diagonal()[:-1]
         above = joint.diagonal()[:, None]
         weights = np.where(above > p, joint[:, :-1] / np.maximum(p * (above + p), 1e-300), -1)
@@ -66,17 +67,19 @@ class Oncotree(Method):
 
     citation: ClassVar[str] = "Szabo & Boucher 2002, Math Biosci 176:219"
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots",)
+    takes_weights: ClassVar[bool] = True
 
     def takes_any_width(self, records: Records) -> bool:
         return True
 
     def fit(self, records: Records, context: Context) -> Estimate:
         """Constant traits are left out of the tree and its error rates, and then hang from the root."""
-        frequency, n = records.states.mean(axis=0), records.n_traits
-        varying = np.flatnonzero((frequency > 0) & (frequency < 1))
+        counts, n = record_weights(records), records.n_traits
+        frequency = (counts @ records.states / counts.sum()).clip(max=1)
+        varying = np.flatnonzero(np.ptp(records.states, axis=0))
         parents, weights, observed, errors = np.full(n, -1), frequency.copy(), frequency.copy(), np.zeros(2)
         if len(varying):
-            tree = _Tree(records.states[:, varying])
+            tree = _Tree(records.states[:, varying], counts)
             errors = tree.error_rates() if self.estimate_errors else errors
             parents[varying] = np.append(varying, -1)[tree.parents]
             weights[varying], observed[varying] = tree.weights(errors).clip(0, 1), tree.weights(np.zeros(2))

@@ -117,7 +117,8 @@ class HyperHMMSmooth(TunedRidgeMethod):
         return fits
 
     def _em(self, likelihood: ExactLikelihood, centre: MeanRates) -> BaumWelch:
-        return BaumWelch(FreeLikelihood(likelihood.trellis, centre), self.tolerance, self.max_iterations, tails=False)
+        free = FreeLikelihood(likelihood.trellis, centre, likelihood.weighting)
+        return BaumWelch(free, self.tolerance, self.max_iterations, tails=False)
 
     def _choose_strength(
         self, likelihood: ExactLikelihood, splits: list[tuple[Array, Array]], fits: list[Minima]

@@ -52,6 +52,10 @@ class HyperTraPS(HiddenMethod):
         """The paper's estimate, which its move uses, is for complete records."""
         return self.kernel == "gaussian" and bool(self.noise or records.n_unknown or self.constraints)
 
+    def thins_relatives(self) -> bool:
+        """A weight is a power of a record's likelihood, and a power of the paper's estimate is biased."""
+        return self.kernel == "gaussian" and self.likelihood != "exact"
+
     def skip(self, records: Records) -> str | None:
         if self.likelihood == "sampled" and self._needs_exact(records):
             return "unknown values, error rates and constraints need likelihood=exact or kernel=auto"
