@@ -82,7 +82,7 @@ class Curvature:
         prior = np.where(self.exists, precision[places].clip(CONSTANTS.least_precision, fixed), fixed)
         commonest = np.argsort(-(likelihood.records.states != 0).sum(axis=0), kind="stable")
         movable = commonest[(prior[commonest] < fixed).any(axis=1)]
-        self.sources = np.r_[n, movable[: int((CONSTANTS.block_numbers / (n + 1)) ** 0.5)]]
+        self.sources = np.r_[n : len(places), movable[: int((CONSTANTS.block_numbers / (n + 1)) ** 0.5)]]
         likelihood.start(x)
         model = likelihood.path_model(x)
         for _ in range(2):  # nothing else moves the light records' paths

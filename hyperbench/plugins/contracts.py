@@ -22,6 +22,8 @@ from hyperbench.models.dynamics import Dynamics
 from hyperbench.plugins.settings import Settings
 from hyperbench.wording import counted
 
+NO_COVARIATES = "it cannot use covariates. Leave out --covariate, or use the default method"
+
 
 @dataclass(frozen=True)
 class Mixing:
@@ -124,6 +126,7 @@ class Method(Plugin):
     # Whether it counts each record by `record_weights(records)`, as a `Likelihood` does. If not, it is given only as
     # many relatives as they are worth.
     takes_weights: ClassVar[bool] = False
+    takes_covariates: ClassVar[bool] = False
     # Whether it learns nothing from the data, so that a method which does not beat it has found nothing.
     baseline: ClassVar[bool] = False
     # Whether it is a yardstick for observed orders. It is shown the training individuals' orders in every setting, and
@@ -183,6 +186,8 @@ class Method(Plugin):
             return f"it takes {' or '.join(self.kinds)}, and these are {records.kind}"
         if records.n_unknown and not self.takes_unknown:
             return "it cannot take unknown values"
+        if records.covariates is not None and not self.takes_covariates:
+            return NO_COVARIATES
         if not self.noise and (reversal := records.first_reversal()):
             return f"{reversal} in it, unless it allows for errors"
         return self.unavailable()
