@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -93,6 +93,11 @@ def diagnose(values: Array, priority: Array, posterior_variance: Array | None = 
         return Diagnosis(float(np.max(array_stats.rhat(chains))), float(ess.min()), disagreement)
 
 
+class Watcher(Protocol):
+    def watched(self, x: Array, rng: np.random.Generator) -> Array:
+        """The quantities on which chains must agree."""
+
+
 class Orders:
     """The precedences by which a model's parameters x are compared, and the symmetry between identical traits.
 
@@ -126,8 +131,8 @@ class Orders:
         """For each of `pairs`. Every x gets the same random numbers, which steadies their differences."""
         return self._before(self._steps(x, n_paths, np.random.default_rng(0)))
 
-    def precedences_up_to_labels(self, x: Array, rng: np.random.Generator) -> Array:
-        """With exchangeable traits renumbered by their mean step, so that mirror images give the same."""
+    def watched(self, x: Array, rng: np.random.Generator) -> Array:
+        """The precedences, with exchangeable traits renumbered by their mean step, so that mirror images agree."""
         steps = self._steps(x, CONSTANTS.n_paths, rng)
         for block in self.blocks:
             steps[block] = steps[block[steps[block].sum(axis=1).argsort()]]
@@ -225,14 +230,14 @@ class _Thinned:
 class _Run:
     """One chain's past: its draws, and their precedences."""
 
-    def __init__(self, steps: Iterator[Array], orders: Orders, capacity: int, number: int) -> None:
+    def __init__(self, steps: Iterator[Array], orders: Watcher, capacity: int, number: int) -> None:
         self.steps, self.orders, self.length, self.rng = steps, orders, 0, np.random.default_rng(number)
         self.draws, self.precedences = _Thinned(capacity, 1), _Thinned(160, 2)
 
     def extend(self, length: int, advance: progress.Phase) -> None:
         for x in islice(self.steps, length - self.length):
             self.draws.offer(self.length, x.copy)
-            self.precedences.offer(self.length, partial(self.orders.precedences_up_to_labels, x, self.rng))
+            self.precedences.offer(self.length, partial(self.orders.watched, x, self.rng))
             self.length += 1
             advance()
 
@@ -280,7 +285,7 @@ class Sample(NamedTuple):
 
 def run_chains(
     chain: Callable[[int], Iterator[Array]],
-    orders: Orders,
+    orders: Watcher,
     *,
     size: int,
     first_length: int,
