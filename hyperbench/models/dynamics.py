@@ -15,7 +15,7 @@ from hyperbench import progress
 from hyperbench.arrays import Array, choose, distinct_rows
 from hyperbench.data.carriers import order_shares
 from hyperbench.data.noise import Noise
-from hyperbench.data.records import Records
+from hyperbench.data.records import Phylogeny, Records, Series
 from hyperbench.errors import Refusal
 from hyperbench.histories.histories import pooled
 from hyperbench.histories.model import NearestRates
@@ -24,6 +24,9 @@ from hyperbench.kernels.lattice import DENSE, whole_cube
 from hyperbench.observation.base import Observation, Scoring
 from hyperbench.observation.carriers import EFFORT, Carriers
 from hyperbench.observation.step import ByStep, path_observations
+from hyperbench.observation.tree import OnTree
+from hyperbench.observation.tree_orders import CONSTANTS as TREE_ORDERS
+from hyperbench.observation.tree_orders import inherited_orders
 from hyperbench.stored import Stored
 
 
@@ -169,8 +172,19 @@ class Dynamics(Stored, ABC):
         over the tips, and concerns the gains that they inherit. A pair whose ancestor has both traits does not count.
         weights: how much each record counts. By default, once.
         """
+        if self.follows_lineages(records):
+            chains, shares, _ = self.components(EFFORT.most_chains)
+            inherited = inherited_orders(chains, shares, records, weights)
+            return Matrix(inherited.probability, 0.5 / TREE_ORDERS.sweeps**0.5)
         carriers = Carriers(records, weights)
         return Matrix(order_shares(self.expected_orders(carriers)), carriers.error)
+
+    def follows_lineages(self, records: Records) -> bool:
+        """Whether it explains these records by gains and losses in continuous time, along a tree or in series."""
+        observation = self.components(1).chains[0].observation
+        return isinstance(observation, OnTree) and isinstance(
+            records, Phylogeny if observation.onset is None else Series
+        )
 
     def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
         """As `Carriers.expected_orders`. Where some records are sampled, a mixture's chains count by their weights."""

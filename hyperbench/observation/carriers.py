@@ -14,7 +14,7 @@ from hyperbench.arrays import Array, groups
 from hyperbench.data.carriers import completed_pairs, inherited_pairs
 from hyperbench.data.records import Phylogeny, Records
 from hyperbench.histories.histories import Extent, Histories
-from hyperbench.histories.model import ANNEALING
+from hyperbench.histories.model import ANNEALING, Constraints
 from hyperbench.kernels.compile import kernel
 from hyperbench.observation.base import PathObservation, Process, Scoring, sums_exactly
 from hyperbench.observation.step import path_observations
@@ -70,6 +70,7 @@ class _Layout:
         self.heavy = records.subset(~self.light)
         self.rng = np.random.default_rng(0)
         self._histories: Histories | None = None
+        self._rules: Constraints | None = None
         self._sweeps_a_pass, self.path_seconds = 0, 0.0
         if self.heavy.n_records:
             extent = Extent.of(self.heavy, noise)
@@ -112,12 +113,10 @@ class _Layout:
     ) -> tuple[Array, Array]:
         """The same for the heavy records, by Gibbs sampling under an L² model."""
         model = observation.path_model(chain.nearest_rates(), self.records)
-        if self._histories is None:
-            passes = np.clip(
-                EFFORT.estimate_seconds / 4 / self.path_seconds, EFFORT.fewest_burn_in, EFFORT.most_burn_in
-            )
-            self._histories = Histories(self.heavy, observation.noise, self.rng)
-            self._histories.restart(model, int(passes) * self._sweeps_a_pass)
+        if self._histories is None or model.rules is not self._rules:  # other rules may forbid the present paths
+            passes = max(min(n_paths // 4, EFFORT.most_burn_in), EFFORT.fewest_burn_in)
+            self._histories, self._rules = Histories(self.heavy, observation.noise, self.rng), model.rules
+            self._histories.restart(model, passes * max(self._sweeps_a_pass, 1))
         before, paths_found = np.zeros((self.records.n_traits,) * 2), np.zeros(len(weights))
         for path in range(-int(n_paths > 1), n_paths):  # the first pass leaves the last chain's paths behind
             for _ in range(max(self._sweeps_a_pass, 1)):

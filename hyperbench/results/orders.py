@@ -4,7 +4,6 @@ A carrier that shows its order counts as it is. The others are filled in from th
 `evidence_of` gathers what the records and the fit say, which is the costly step, and `judge` makes intervals of it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from hyperbench.data.scope import scope_of
 from hyperbench.models.dynamics import Dynamics
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.carriers import EFFORT, Carriers
+from hyperbench.observation.tree_orders import inherited_orders, order_draws
 from hyperbench.results.fit import Fit
 
 _ERROR_RATE = 0.05  # of an interval, and the false discovery rate among the pairs that are said to exclude each other
@@ -87,6 +87,7 @@ class Orders:
     probability: the share of the carriers in which i came first. NaN where no record has both, and on the diagonal.
     lower, upper: its interval. NaN too where the fit has no draws and no record shows the order.
     n_both: the records, or tips, that are known to have both traits. n_before: those that show this order.
+    shown: `n_before` with relatives counted as such, which is what the estimate uses.
     n_expected: the carriers that there would be if the two traits were independent.
     exclusive: whether there are significantly fewer, at a false discovery rate of 5%.
     decidable: False for identical columns, and for a trait that is constant or hardly known. The interval is 0 to 1.
@@ -100,6 +101,7 @@ class Orders:
     upper: Array
     n_both: Array
     n_before: Array
+    shown: Array
     n_expected: Array
     exclusive: Array
     decidable: Array
@@ -122,7 +124,7 @@ class Orders:
         """Whether any record shows either order. If none does, the order is only inferred."""
         return np.asarray(self.n_before + self.n_after > 0)
 
-    def among(self, traits: Sequence[int] | Array) -> "Orders":
+    def among(self, traits: Array) -> "Orders":
         """Those of some traits, in this order."""
         cells, values = np.ix_(traits, traits), {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(
@@ -136,7 +138,7 @@ class Orders:
 def orders_of(fit: Fit) -> Orders:
     """The fit's order in carriers, with its intervals and the counts that stand beside it."""
     if fit.part_of is not None:
-        return orders_of(fit.part_of).among([fit.part_of.traits.index(name) for name in fit.traits])
+        return orders_of(fit.part_of).among(np.array([fit.part_of.traits.index(name) for name in fit.traits]))
     return judge(evidence_of(fit))
 
 
@@ -159,11 +161,27 @@ def _weights(records: Records) -> Array:
 
 
 class _Modelled(NamedTuple):
-    """The order in all the carriers under a fit, (L, L), and under some of its replicates, (draws, L, L)."""
+    """The order in all the carriers under a fit, (L, L), and under some of its replicates, (draws, L, L).
+
+    ways: how each of those replicates takes its records. assumed: as in `Evidence`.
+    of_sample: whether the draws are about these very carriers, and so lack the binomial error of a share among them.
+    """
 
     probability: Array
     draws: Array
     ways: Array
+    assumed: Array | float = 1.0
+    of_sample: bool = True
+
+
+def _inherited(fit: Fit, weights: Array) -> _Modelled:
+    """Where two gains lie on different branches of a phylogeny, the tree orders them, whatever the rates."""
+    records, (chains, shares, _) = fit.used_records, fit.dynamics.components(EFFORT.most_chains)
+    on_phylogeny, replicates = isinstance(records, Phylogeny), [draw.components(1).chains[0] for draw in fit.replicates]
+    inherited = inherited_orders(chains, shares, records, None if on_phylogeny else weights)
+    draws = order_draws(replicates, records, None if on_phylogeny else weights) if len(replicates) > 1 else np.zeros(0)
+    ways = np.full(len(draws), chains[0].observation.sampling)
+    return _Modelled(inherited.probability, draws, ways, inherited.same_branch if on_phylogeny else 1.0, False)
 
 
 def _modelled(fit: Fit, weights: Array) -> _Modelled:
@@ -256,18 +274,21 @@ def evidence_of(fit: Fit) -> Evidence:
     shown = shown_orders(records, weights)
     n_before = shown if (weights == 1).all() else shown_orders(records, np.ones(records.n_records))
     independent = _independent_carriers(records, weights)
-    unshown = (independent - shown - shown.T).clip(0)
     with progress.phase("Ordering the traits in their carriers"):
-        modelled = _modelled(fit, weights)
+        modelled = (_inherited if fit.dynamics.follows_lineages(fit.used_records) else _modelled)(fit, weights)
+    # Draws of a tree's histories count the independent origins themselves.
+    carried = n_both if isinstance(records, Phylogeny) and not modelled.of_sample else independent
+    unshown = (carried - shown - shown.T).clip(0)
 
     def in_unshown(in_all: Array) -> Array:
         """A model that was conditioned on the shown orders has them in its answer."""
         in_all = np.nan_to_num(in_all, nan=0.5)
         if fit.used_records is not records:
             return in_all
-        return np.where(unshown > 1e-9, (in_all * independent - shown) / unshown.clip(1e-9), 0.5).clip(0, 1)
+        return np.where(unshown > 1e-9, (in_all * carried - shown) / unshown.clip(1e-9), 0.5).clip(0, 1)
 
-    draws, variance = in_unshown(modelled.draws) if len(modelled.draws) else modelled.draws, 0.25 / unshown.clip(1e-9)
+    draws = in_unshown(modelled.draws) if len(modelled.draws) else modelled.draws
+    variance = modelled.of_sample / (4 * unshown.clip(1e-9))
     by_way = {str(way): draws[modelled.ways == way] for way in np.unique(modelled.ways)}
     by_way = {way: its_draws for way, its_draws in by_way.items() if len(its_draws) >= _FEWEST_DRAWS}
     identical, orderable = _identical(records, n_before), scope_of(records).orderable
@@ -279,7 +300,7 @@ def evidence_of(fit: Fit) -> Evidence:
         unshown,
         _inferred(np.where(identical, 0.5, in_unshown(modelled.probability)), draws, variance),
         {way: _inferred(its_draws.mean(axis=0), its_draws, variance) for way, its_draws in by_way.items()},
-        np.ones(n_both.shape),
+        np.broadcast_to(modelled.assumed, n_both.shape),
         np.outer(orderable, orderable) & ~identical,
         *_exclusions(states, tip_weights, independent.diagonal()),
     )
@@ -311,7 +332,8 @@ def _estimate(evidence: Evidence, inferred: Inferred, z: float, constants: Const
 
     It is a weighted mean of the share that was seen and the model's answer, so their margins combine by the method of
     variance estimates recovery (Zou & Donner 2008, Stat Med 27:1693). The carriers that were seen stand for the others
-    only up to the discrepancy, which gives a third margin.
+    only up to the discrepancy, which gives a third margin. Whatever the model says, the interval of an order that is
+    mostly seen reversed reaches one half.
     """
     shown, n_shown = evidence.shown, evidence.shown + evidence.shown.T
     seen, smoothed = np.nan_to_num(order_shares(shown)), (shown + 0.5) / (n_shown + 1)
@@ -325,8 +347,7 @@ def _estimate(evidence: Evidence, inferred: Inferred, z: float, constants: Const
         * (smoothed - scipy.special.expit(scipy.special.logit(smoothed) - z * constants.discrepancy)),
     )
     lower = (probability - np.linalg.norm(margins, axis=0)).clip(0)
-    mostly_reversed = (evidence.n_before < evidence.n_before.T) | (shown < shown.T)
-    return probability, np.where(mostly_reversed, lower.clip(0, 0.5), lower) * evidence.decidable
+    return probability, np.where(shown < shown.T, lower.clip(0, 0.5), lower) * evidence.decidable
 
 
 def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
@@ -338,11 +359,11 @@ def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
     carried = evidence.n_both > 0
     bounded = carried & ((evidence.inferred.spread is not None) | (evidence.shown + evidence.shown.T > 0))
     enough = evidence.shown + evidence.shown.T + evidence.unshown >= _FEWEST_CARRIERS
-    n_pairs, error_rate = max(np.count_nonzero(bounded & evidence.decidable & enough) // 2, 1), _ERROR_RATE
+    n_pairs, error_rate = max(int((bounded & evidence.decidable & enough).sum()) // 2, 1), _ERROR_RATE
     while True:
         z = float(-scipy.special.ndtri(error_rate / 2))
         probability, lower = _estimate(evidence, evidence.inferred, z, constants)
-        allowed = _ERROR_RATE * (np.count_nonzero(lower[bounded] > 0.5) + constants.free_pairs) / n_pairs
+        allowed = _ERROR_RATE * (int((lower[bounded] > 0.5).sum()) + constants.free_pairs) / n_pairs
         if allowed >= error_rate:
             break
         error_rate = allowed
@@ -359,6 +380,7 @@ def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
         1 - lower.T,
         evidence.n_both,
         evidence.n_before,
+        evidence.shown,
         evidence.n_expected,
         evidence.exclusive,
         evidence.decidable,
