@@ -1,17 +1,20 @@
 """The one simulator of a fitted or true model, for datasets, null distributions, forecasts and bootstraps."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from hyperbench.arrays import Array, choose, unpack
+from hyperbench.data.forest import Forest
 from hyperbench.data.noise import misrecorded
 from hyperbench.data.records import UNKNOWN
 from hyperbench.kernels import gillespie
 from hyperbench.kernels.gillespie import Branches, JumpRates
 from hyperbench.models.dynamics import Chain
 from hyperbench.models.rates import DepartingRates, Rates
+from hyperbench.observation.relaxed_clock import Paces
 from hyperbench.observation.tree import OnTree, slowing
 
 __all__ = ["Branches", "Evolved", "Simulator"]
@@ -33,7 +36,8 @@ class Evolved(NamedTuple):
 class Simulator:
     """Simulates all of a chain: its gains, constraints and departures, and its observation's losses and errors.
 
-    The caller says when records are taken, by the branches that it gives.
+    The caller says when records are taken, by the branches that it gives. Under a relaxed clock their durations are
+    random, and `durations_on` or `onward` draws them.
 
     chain: with its observation.
     compiled: whether the L² rates, with any constraints and departures, run in the compiled loop. Other chains run in a
@@ -44,11 +48,24 @@ class Simulator:
         self.chain, observation = chain, chain.observation
         if isinstance(observation, OnTree):
             self.loss_rates, self.error_rates = observation.loss_rates, observation.error_rates
-            self._fastest = observation.fastest
+            self._fastest, self._clock = observation.fastest, observation.clock
         else:
-            self.loss_rates, self._fastest = np.zeros(chain.n_traits), None
+            self.loss_rates, self._fastest, self._clock = np.zeros(chain.n_traits), None, None
             self.error_rates = np.array([[observation.noise.false_positive], [observation.noise.false_negative]])
         self._jump_rates = _jump_rates(chain, self.loss_rates, self._fastest) if compiled else None
+
+    def durations_on(self, forest: Forest) -> Callable[[np.random.Generator], Array]:
+        """What draws the effective length of the branch above each node. On a strict clock that is its length."""
+        return (lambda _: forest.lengths) if self._clock is None else self._clock.paces(forest).draw
+
+    def onward(self, time: float, n: int, rng: np.random.Generator) -> Branches:
+        """n separate lineages that go on for this time. To a relaxed clock each is a branch that ends in a tip."""
+        parents, lengths = np.full(n, -1), np.full(n, float(time))
+        if self._clock is None:
+            return Branches(parents, lengths)
+        twig = Forest(np.array([-1, 0]), np.array([0.0, time]), np.zeros((2, 0), np.int8), time, "", is_series=False)
+        moving, means = self._clock.paces(twig)
+        return Branches(parents, Paces(np.full(n, moving[1]), np.full(n, means[1])).draw(rng))
 
     def evolve(self, branches: Branches, starts: Array, rng: np.random.Generator) -> Evolved:
         """The true states, by Gillespie's algorithm.

@@ -6,7 +6,7 @@ searched for or sampled. A fit in continuous time uses the ancestral reconstruct
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -19,8 +19,8 @@ from hyperbench.data.records import UNKNOWN, Pairs, PartialOrders, Phylogeny, Re
 from hyperbench.errors import Refusal, TooLarge
 from hyperbench.histories.histories import true_chances
 from hyperbench.kernels.lattice import DENSE
-from hyperbench.models.dynamics import Chain, Dynamics
-from hyperbench.models.mixture import log_reaches, shares_given
+from hyperbench.models.dynamics import Chain, Components, Dynamics
+from hyperbench.models.mixture import Mixture, log_reaches, shares_given
 from hyperbench.models.paths import best_paths
 from hyperbench.models.rules import Rules
 from hyperbench.observation.base import Scoring, sums_exactly
@@ -34,7 +34,8 @@ from hyperbench.trellis.trellis import Trellis
 _SEARCHED_STEPS = 3_000  # without a trellis, histories are searched for until they have so many steps in all
 _FEWEST_CHAINS, _MOST_CHAINS = 8, 64  # that stand for a large mixture
 _MOST_PARAMETERS = 3e7  # of all those chains together
-_MOST_TREES = 1000
+_MOST_TIMED = 10_000  # chains of a fit in continuous time: of every tree and every model
+_MOST_RECONSTRUCTED, _LEAST_WEIGHT = 12, 0.005  # of the chains under which ancestors are reconstructed
 
 
 class TimedChain(NamedTuple):
@@ -43,20 +44,46 @@ class TimedChain(NamedTuple):
 
 
 def timed_chains(dynamics: Dynamics) -> list[TimedChain]:
-    """The chains of a model in continuous time: one, or one for each of several trees."""
+    """The chains of a model in continuous time: one for each tree, and for each model that was weighed on it."""
     timed = []
-    for chain in dynamics.components(_MOST_TREES).chains:
+    for chain in dynamics.components(_MOST_TIMED).chains:
         if not isinstance(chain.observation, OnTree):
             raise Refusal("This fit has no rates in time. They need a tree or series, and a method such as mk.")
         timed.append(TimedChain(chain, chain.observation))
     return timed
 
 
+def timed_weights(dynamics: Dynamics) -> Array:
+    """The weight of each of `timed_chains`."""
+    return dynamics.components(_MOST_TIMED).weights
+
+
+def on_first_tree(fit: Fit) -> Components:
+    """The chains that stand for the fit on its first tree, or on its series. Those of hardly any weight are left out."""
+    dynamics = cast(Mixture, fit.dynamics).members[0] if fit.used_records.other_trees else fit.dynamics
+    chains, weights, whole = dynamics.components(_MOST_RECONSTRUCTED)
+    kept = np.flatnonzero(weights >= _LEAST_WEIGHT)
+    return Components(
+        [chains[k] for k in kept], weights[kept] / weights[kept].sum(), whole and len(kept) == len(chains)
+    )
+
+
 @lru_cache(maxsize=1)
 def ancestry(fit: Fit) -> Ancestry:
-    """The marginal ancestral reconstruction at the fitted rates. With several trees it is that on the first."""
-    chain, observation = timed_chains(fit.dynamics)[0]
-    return observation.ancestry(chain, Forest.of(fit.used_records))
+    """The marginal ancestral reconstruction at the fitted rates, averaged over the models by their weights.
+
+    With several trees it is that on the first. A state may be listed once for each model.
+    """
+    (chains, weights, _), forest = on_first_tree(fit), Forest.of(fit.used_records)
+    parts = [timed_chains(chain)[0].observation.ancestry(chain, forest) for chain in chains]
+    return Ancestry(
+        np.average([part.present for part in parts], 0, weights).clip(0, 1),
+        weights @ [part.gains for part in parts],
+        weights @ [part.losses for part in parts],
+        np.concatenate([part.states for part in parts]),
+        np.concatenate([weight * part.onward for weight, part in zip(weights, parts, strict=True)]),
+        all(part.exact for part in parts),
+    )
 
 
 def gains_and_losses(fit: Fit) -> tuple[Array, Array]:

@@ -9,8 +9,10 @@ from scipy.linalg import expm
 from distributions import assert_drawn_from, cube, keys
 from hyperbench import Noise, Rates
 from hyperbench.arrays import pack
+from hyperbench.data.forest import Forest
 from hyperbench.models.rates import DepartingRates
 from hyperbench.models.rules import Rules
+from hyperbench.observation.relaxed_clock import RelaxedClock
 from hyperbench.observation.step import ByStep
 from hyperbench.observation.tree import OnTree
 from hyperbench.simulation import Branches, Simulator
@@ -55,6 +57,17 @@ def test_two_visits_follow_the_matrix_exponential(model, compiled):
     assert_drawn_from(64 * starts + 8 * first + second, expm(0.4 * matrix)[:, :, None] * expm(0.7 * matrix) / 8)
     never = expm(0.4 * matrix[::2, ::2]).sum() / 8  # the even states lack trait 0
     assert_drawn_from(evolved.ever[:N, 0], np.array([never, 1 - never]))
+
+
+def test_a_relaxed_clock_draws_the_lengths():
+    """A tip's branch, 2 typical ones long, moves with the odds 3, and then for a mean time of 0.25 · 2² · 1.5."""
+    clock = RelaxedClock(np.array([0, 2, np.log(1.5), 0, 0]), np.array([0, 0, np.log(3), 0, 0]), typical=0.25)
+    simulator = Simulator(Rates(THETA).observed(OnTree(LOSSES, NO_ERRORS, clock=clock)))
+    expected = (np.eye(8) / 4 + 3 / 4 * np.linalg.inv(np.eye(8) - 1.5 * generator_of(False, False)))[1]
+    parents, rng = np.r_[-1, np.zeros(N, int)], np.random.default_rng(0)
+    star = Forest(parents, 0.5 * (parents == 0), np.zeros((N + 1, 3), np.int8), 0.5, "year", is_series=False)
+    for branches in (Branches(parents, simulator.durations_on(star)(rng)), simulator.onward(0.5, N, rng)):
+        assert_drawn_from(keys(simulator.evolve(branches, cube(3)[1], rng).states[-N:]), expected)
 
 
 def test_loss_paces_scale_the_losses_alone():

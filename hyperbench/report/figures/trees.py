@@ -11,6 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from hyperbench.arrays import Array, evenly
+from hyperbench.data.forest import longest_counted
 from hyperbench.data.phylogeny import Tree, lineages
 from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series
 from hyperbench.report.figures import style
@@ -86,7 +87,8 @@ def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     """The tree once for each trait, coloured by the (nodes, traits) probabilities."""
     shown = evenly(len(tree.tips), MOST_TIPS)
     kept, parents = lineages(tree.parents, tree.tips[shown])
-    x, y = (np.sign(np.arange(len(kept))) * 1.0 if tree.lengths is None else tree.lengths)[kept], _heights(parents)
+    lengths = np.sign(np.arange(len(kept))) * 1.0 if tree.lengths is None else tree.lengths
+    x, y = np.minimum(lengths, longest_counted(lengths))[kept], _heights(parents)
     for node in range(1, len(parents)):
         x[node] += x[parents[node]]  # from the length of its branch to its distance from the root
     up, few = parents[1:], len(shown) <= _NAMED_TIPS
