@@ -14,10 +14,10 @@ from hyperbench.kernels import gillespie
 from hyperbench.kernels.gillespie import Branches, JumpRates
 from hyperbench.models.dynamics import Chain
 from hyperbench.models.rates import DepartingRates, Rates
-from hyperbench.observation.relaxed_clock import Paces
+from hyperbench.observation.relaxed_clock import Paces, RelaxedClock
 from hyperbench.observation.tree import OnTree, slowing
 
-__all__ = ["Branches", "Evolved", "Simulator"]
+__all__ = ["Branches", "Evolved", "Simulator", "pace_to_a_tip"]
 
 
 class Evolved(NamedTuple):
@@ -31,6 +31,13 @@ class Evolved(NamedTuple):
     states: Array
     ever: Array
     spans: Array | None = None
+
+
+def pace_to_a_tip(clock: RelaxedClock, length: float) -> tuple[float, float]:
+    """The chance that a branch of this length, which ends in a tip, moves; and its mean effective length if it does."""
+    twig = Forest(np.array([-1, 0]), np.array([0.0, length]), np.zeros((2, 0), np.int8), length, "", is_series=False)
+    moving, means = clock.paces(twig)
+    return float(moving[1]), float(means[1])
 
 
 class Simulator:
@@ -63,9 +70,8 @@ class Simulator:
         parents, lengths = np.full(n, -1), np.full(n, float(time))
         if self._clock is None:
             return Branches(parents, lengths)
-        twig = Forest(np.array([-1, 0]), np.array([0.0, time]), np.zeros((2, 0), np.int8), time, "", is_series=False)
-        moving, means = self._clock.paces(twig)
-        return Branches(parents, Paces(np.full(n, moving[1]), np.full(n, means[1])).draw(rng))
+        moving, mean = pace_to_a_tip(self._clock, time)
+        return Branches(parents, Paces(np.full(n, moving), np.full(n, mean)).draw(rng))
 
     def evolve(self, branches: Branches, starts: Array, rng: np.random.Generator) -> Evolved:
         """The true states, by Gillespie's algorithm.
@@ -76,8 +82,8 @@ class Simulator:
         states[:] = starts
         if self._jump_rates is not None:
             return Evolved(states, *gillespie.evolve(self._jump_rates, branches, states, rng))
-        if len(branches.loss_paces) or len(branches.quotas):
-            raise ValueError("only the compiled loop takes loss paces and quotas")
+        if len(branches.loss_paces) or len(branches.gain_paces) or len(branches.quotas):
+            raise ValueError("only the compiled loop takes paces and quotas")
         # All the branches at one depth run together.
         ever, parents = states.copy(), branches.parents
         at_depth = parents < 0

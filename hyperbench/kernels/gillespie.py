@@ -42,6 +42,7 @@ class Branches(NamedTuple):
     loss_paces: (n,), a factor on the loss rates on each branch. It is empty if there is none.
     quotas, counted: (n,) and (n, L). A branch also ends just before its counted traits would change more often than
         its quota allows, which is how records are taken by step. Both are empty if there are no quotas.
+    gain_paces: (n, L), a factor on each trait's rate of gain on each branch. It is empty if there is none.
     """
 
     parents: Array
@@ -49,6 +50,7 @@ class Branches(NamedTuple):
     loss_paces: Array = np.zeros(0)
     quotas: Array = np.zeros(0, np.int64)
     counted: Array = np.zeros((0, 0), np.bool_)
+    gain_paces: Array = np.zeros((0, 0))
 
 
 @lean_kernel
@@ -86,7 +88,7 @@ def evolve(model: JumpRates, branches: Branches, states: Array, rng: np.random.G
     change, and of the change that did not happen because the branch had ended.
     """
     factors, loss_rates, fastest, needs, trait_codes, listed_codes, multipliers = model
-    parents, durations, loss_paces, quotas, counted = branches
+    parents, durations, loss_paces, quotas, counted, gain_paces = branches
     n = len(factors)
     ever, spans = np.empty(states.shape, np.bool_), np.zeros((len(states), 2))
     start, state = np.zeros(n, np.bool_), np.empty(n, np.bool_)
@@ -104,6 +106,8 @@ def evolve(model: JumpRates, branches: Branches, states: Array, rng: np.random.G
             for j in range(n):
                 gain_rate = gain_rates[j] if listed < 0 else gain_rates[j] * multipliers[listed, j]
                 rates[j] = loss_rates[j] * loss_pace if state[j] else gain_rate
+            for j in range(n if len(gain_paces) else 0):
+                rates[j] *= 1.0 if state[j] else gain_paces[row, j]
             for k in range(len(needs)):
                 if not state[needs[k, 0]] and not state[needs[k, 1]]:
                     rates[needs[k, 0]] = 0.0

@@ -59,7 +59,7 @@ def timed_weights(dynamics: Dynamics) -> Array:
 
 
 def on_first_tree(fit: Fit) -> Components:
-    """The chains that stand for the fit on its first tree, or on its series. Those of hardly any weight are left out."""
+    """The chains that stand for the fit on its first tree, or on its series. The very lightest are left out."""
     dynamics = cast(Mixture, fit.dynamics).members[0] if fit.used_records.other_trees else fit.dynamics
     chains, weights, whole = dynamics.components(_MOST_RECONSTRUCTED)
     kept = np.flatnonzero(weights >= _LEAST_WEIGHT)

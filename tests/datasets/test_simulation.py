@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
+from dense_trees import generator
 from distributions import assert_drawn_from, cube, keys
 from hyperbench import Noise, Rates
 from hyperbench.arrays import pack
@@ -74,6 +75,13 @@ def test_loss_paces_scale_the_losses_alone():
     branches = Branches(np.full(N, -1), np.full(N, 0.6), np.full(N, 3.0))
     states = Simulator(chain_of(False, False)).evolve(branches, cube(3)[5], np.random.default_rng(0)).states
     assert_drawn_from(keys(states), expm(0.6 * generator_of(False, False, losses=3 * LOSSES))[5])
+
+
+def test_gain_paces_scale_each_traits_gains():
+    paces = np.array([3.0, 0.2, 1.0])
+    branches = Branches(np.full(N, -1), np.full(N, 0.6), gain_paces=np.tile(paces, (N, 1)))
+    states = Simulator(chain_of(False, False)).evolve(branches, cube(3)[0], np.random.default_rng(0)).states
+    assert_drawn_from(keys(states), expm(0.6 * generator(THETA + np.diag(np.log(paces)), LOSSES))[0])
 
 
 def test_a_quota_takes_so_many_steps():
