@@ -14,6 +14,7 @@ import scipy
 
 from hyperbench.arrays import Array, distinct_rows
 from hyperbench.data.records import PartialOrders, Records, Series
+from hyperbench.wording import counted
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Constants:
 
 
 CONSTANTS = Constants()
+_NOTABLE_SHARE = 0.1  # of the records, from which the findings mention a cluster that was weighed down
 
 
 class Relatedness(NamedTuple):
@@ -109,6 +111,30 @@ def merged(records: Records) -> Records:
     if distinct is not records and distinct.n_records == n_clusters(records):
         return replace(distinct, clusters=None, weights=None)
     return distinct
+
+
+def describe_relatives(records: Records) -> str | None:
+    """The finding on how much the records are worth, and on what to do if their clusters are too few."""
+    if records.clusters is None:
+        return None
+    n, effective = n_clusters(records), effective_records(records)
+    sentence = (
+        f"The {records.n_records:,} {records.units} are in {counted(n, 'cluster')} of relatives, and count as "
+        f"{counted(round(effective), 'independent record')}: the effective number of records."
+    )
+    if n < CONSTANTS.fewest_for_correlation:
+        return (
+            f"{sentence} So few clusters cannot show whether an order was repeated or only inherited, so little can be "
+            "concluded. Give finer clusters with --cluster, or a tree with --tree. If the records are in fact "
+            "unrelated, give --cluster none."
+        )
+    sizes = np.bincount(records.blocks())
+    share, weight = sizes.max() / records.n_records, record_weights(records)[records.blocks() == sizes.argmax()].sum()
+    if share >= _NOTABLE_SHARE and weight / effective < share / 2:
+        sentence += f" The largest cluster has {share:.0%} of them, and {weight / effective:.1%} of the weight."
+    if n < CONSTANTS.fewest_resampled:
+        sentence += " With so few clusters the intervals are wide, and finer clusters or a tree would narrow them."
+    return sentence
 
 
 def mix_bits(values: Array) -> Array:
