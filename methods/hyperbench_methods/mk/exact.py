@@ -45,6 +45,9 @@ class Constants:
     base_rate_sd: float = 1.5
     loss_sd: float = 1.0
     error_sd: float = 1.2
+    # In series one trait may come and go while the others stay. With an sd of 1 that costs so many nats that the fit
+    # calls its losses recording errors, and puts the trait last. Chosen on simulated series with seeds from 1000 up.
+    series_loss_sd: float = 3.0
     # The level of the base rates is centred on the log of the apparent gains' mean rate, and that of the losses lower.
     level_sd: float = 2.0
     loss_offset: float = -1.0
@@ -84,8 +87,9 @@ class Prior:
         level, places = float(np.log(crude.mean())), np.arange(at.size)
         self.groups = {"base_rates": Group(at.base_rates, CONSTANTS.base_rate_sd, Normal(level, CONSTANTS.level_sd))}
         if at.family.reversible:
+            sd = CONSTANTS.series_loss_sd if forest.is_series else CONSTANTS.loss_sd
             self.groups["losses"] = Group(
-                places[at.losses], CONSTANTS.loss_sd, Normal(level + CONSTANTS.loss_offset, CONSTANTS.level_sd)
+                places[at.losses], sd, Normal(level + CONSTANTS.loss_offset, CONSTANTS.level_sd)
             )
         if at.family.noise.estimate:
             for name, logits in zip(ERRORS, places[at.errors].reshape(2, -1), strict=True):
