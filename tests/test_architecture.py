@@ -29,13 +29,13 @@ def test_imports_run_one_way():
 
 
 def test_the_framework_names_no_method():
-    """Except for the default, the controls for observed orders, and those that stored the first format."""
+    """Except for the default, the yardsticks for orders and scores, and those that stored the first format."""
     from hyperbench.plugins.registry import methods
 
     names = set(methods.installed()) - {"program", "auto"}  # these two are also plain words
     for path in (ROOT / "hyperbench").rglob("*.py"):
         texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
-        if path.name not in ("run.py", "observed.py", "format_1.py") and "formats" not in path.parts:
+        if path.name not in ("run.py", "observed.py", "score.py", "format_1.py") and "formats" not in path.parts:
             assert not names & texts, path
 
 
