@@ -14,10 +14,9 @@ from hyperbench.kernels import gillespie
 from hyperbench.kernels.gillespie import Branches, JumpRates
 from hyperbench.models.dynamics import Chain
 from hyperbench.models.rates import DepartingRates, Rates
-from hyperbench.observation.relaxed_clock import Paces, RelaxedClock
 from hyperbench.observation.tree import OnTree, slowing
 
-__all__ = ["Branches", "Evolved", "Simulator", "pace_to_a_tip"]
+__all__ = ["Branches", "Evolved", "Simulator"]
 
 
 class Evolved(NamedTuple):
@@ -33,18 +32,11 @@ class Evolved(NamedTuple):
     spans: Array | None = None
 
 
-def pace_to_a_tip(clock: RelaxedClock, length: float) -> tuple[float, float]:
-    """The chance that a branch of this length, which ends in a tip, moves; and its mean effective length if it does."""
-    twig = Forest(np.array([-1, 0]), np.array([0.0, length]), np.zeros((2, 0), np.int8), length, "", is_series=False)
-    moving, means = clock.paces(twig)
-    return float(moving[1]), float(means[1])
-
-
 class Simulator:
     """Simulates all of a chain: its gains, constraints and departures, and its observation's losses and errors.
 
     The caller says when records are taken, by the branches that it gives. Under a relaxed clock their durations are
-    random, and `durations_on` or `onward` draws them.
+    random, and `durations_on` draws them.
 
     chain: with its observation.
     compiled: whether the L² rates, with any constraints and departures, run in the compiled loop. Other chains run in a
@@ -64,14 +56,6 @@ class Simulator:
     def durations_on(self, forest: Forest) -> Callable[[np.random.Generator], Array]:
         """What draws the effective length of the branch above each node. On a strict clock that is its length."""
         return (lambda _: forest.lengths) if self._clock is None else self._clock.paces(forest).draw
-
-    def onward(self, time: float, n: int, rng: np.random.Generator) -> Branches:
-        """n separate lineages that go on for this time. To a relaxed clock each is a branch that ends in a tip."""
-        parents, lengths = np.full(n, -1), np.full(n, float(time))
-        if self._clock is None:
-            return Branches(parents, lengths)
-        moving, mean = pace_to_a_tip(self._clock, time)
-        return Branches(parents, Paces(np.full(n, moving), np.full(n, mean)).draw(rng))
 
     def evolve(self, branches: Branches, starts: Array, rng: np.random.Generator) -> Evolved:
         """The true states, by Gillespie's algorithm.

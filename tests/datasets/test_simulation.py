@@ -67,8 +67,8 @@ def test_a_relaxed_clock_draws_the_lengths():
     expected = (np.eye(8) / 4 + 3 / 4 * np.linalg.inv(np.eye(8) - 1.5 * generator_of(False, False)))[1]
     parents, rng = np.r_[-1, np.zeros(N, int)], np.random.default_rng(0)
     star = Forest(parents, 0.5 * (parents == 0), np.zeros((N + 1, 3), np.int8), 0.5, "year", is_series=False)
-    for branches in (Branches(parents, simulator.durations_on(star)(rng)), simulator.onward(0.5, N, rng)):
-        assert_drawn_from(keys(simulator.evolve(branches, cube(3)[1], rng).states[-N:]), expected)
+    branches = Branches(parents, simulator.durations_on(star)(rng))
+    assert_drawn_from(keys(simulator.evolve(branches, cube(3)[1], rng).states[1:]), expected)
 
 
 def test_loss_paces_scale_the_losses_alone():
