@@ -68,6 +68,21 @@ def lineages(parents: Array, nodes: Array) -> tuple[Array, Array]:
     return kept, np.r_[kept.cumsum() - 1, -1][parents[kept]]
 
 
+def outermost_tips(tree: Tree) -> tuple[Array, Array]:
+    """The first and the last tip below each node, as positions in `tree.tips`.
+
+    A node is their latest common ancestor, unless it has only one child.
+    """
+    n, parents = len(tree.parents), tree.parents.tolist()
+    first, last = [n] * n, [-1] * n
+    for number, node in enumerate(tree.tips.tolist()):
+        first[node] = last[node] = number
+    for node in range(n - 1, 0, -1):
+        parent = parents[node]
+        first[parent], last[parent] = min(first[parent], first[node]), max(last[parent], last[node])
+    return np.array(first), np.array(last)
+
+
 def prune(tree: Tree, keep: Array) -> Tree:
     """The tree with only some of its tips, in the order that they had.
 
