@@ -140,7 +140,7 @@ def run_columns(result: Result) -> dict[str, Any]:
     flat = fit | result.values
     scalars = {k: v for k, v in flat.items() if not isinstance(v, list | dict) and k not in _NOT_COLUMNS}
     if "held_out" in result.arrays:
-        scalars["held_out_log_likelihood"] = result.arrays["held_out"].mean()
+        scalars["held_out_log_likelihood"] = np.average(result.arrays["held_out"], weights=result.arrays.get("weights"))
     return scalars
 
 

@@ -38,14 +38,14 @@ def certificate(ptr: Array, dst: Array, reach: Array, observed: Array, counts: A
     return max(heaviest_chain(ptr, dst, reach) - float(counts.sum()), 0.0)
 
 
-def maximise_flow(snapshots: Array, gap: float, max_iterations: int) -> Optimum:
-    """Accelerated EM on the Hasse diagram of the distinct rows of an (n, L) boolean array."""
+def maximise_flow(snapshots: Array, gap: float, max_iterations: int, weights: Array | None = None) -> Optimum:
+    """Accelerated EM on the Hasse diagram of the distinct rows of an (n, L) boolean array, with these weights."""
     begun = time.perf_counter()
     n_traits = snapshots.shape[1]
     keys = np.concatenate([pack(snapshots), pack(np.repeat([[False], [True]], n_traits, axis=1))])
     first, inverse = distinct_rows(keys)
     order = np.argsort(np.bitwise_count(keys[first]).sum(axis=1), kind="stable")
-    keys, counts = keys[first[order]], np.bincount(inverse[:-2], minlength=len(first))[order].astype(float)
+    keys, counts = keys[first[order]], np.bincount(inverse[:-2], weights, len(first))[order].astype(float)
     memory.require(len(keys) ** 2 / 8, f"comparing its {len(keys):,} distinct states")
     ptr, dst = _hasse_diagram(keys)
     degrees = np.diff(ptr)

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.records import Kind, Records
 from hyperbench.inference.hidden import HYPERHMM
 from hyperbench.inference.optimum import maximise_flow
@@ -18,12 +19,13 @@ class HyperHMMChain(Method):
 
     citation: ClassVar[str] = HYPERHMM
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots",)
+    takes_weights: ClassVar[bool] = True
 
     def takes_any_width(self, records: Records) -> bool:
         return True
 
     def fit(self, records: Records, context: Context) -> Estimate:
-        optimum = maximise_flow(records.states == 1, self.gap, self.max_iterations)
+        optimum = maximise_flow(records.states == 1, self.gap, self.max_iterations, record_weights(records))
         certified = optimum.gap <= self.gap
         return Estimate(
             optimum.flow,
