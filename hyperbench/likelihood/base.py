@@ -116,6 +116,8 @@ class RateFamily:
     """observation_effects: on a clock, each trait also changes the rate of being observed.
     departing: (K, L) states whose rates are free to depart from the L² model.
     hidden: fit step weights even to complete snapshots, which are a part of data with gaps.
+    free_start: on a clock, the state with no trait is left at a pace of its own, so that the share of such records says
+        nothing of the other rates. A cohort of patients leaves most of them out. Only `ExactLikelihood` takes it.
     """
 
     sampling: Sampling = "step"
@@ -124,6 +126,7 @@ class RateFamily:
     observation_effects: bool = False
     departing: Array | None = None
     hidden: bool = False
+    free_start: bool = False
 
     def refusal(self, records: Records, impossible: Array) -> Refusal:
         """For the records that no model of the family can give."""
@@ -140,6 +143,7 @@ class RateLikelihood(Likelihood):
     """x is θ row by row, and then whichever of these the family and the records call for.
 
     effects: L changes in the log rate of being observed.
+    first_wait: the log of how much more slowly the state with no trait is left, for a free start.
     departures: a change in the log rate of each trait that each departing state lacks, in the order of their keys.
     steps: L + 1 log step weights, for snapshots by step whose true states are hidden.
     errors: two logits, of twice the false-positive and false-negative rates, if those are estimated.
@@ -154,15 +158,20 @@ class RateLikelihood(Likelihood):
         self.size = 0
         self.thetas = self._allot(self.n_traits**2)
         self.effects = self._allot(self.n_traits if family.observation_effects else 0)
+        self.first_wait = self._allot(int(family.free_start))
         departing = np.zeros((0, self.n_traits), np.bool_) if family.departing is None else family.departing
         self.departing = departing[np.lexsort(departing.T)]
-        self._departing_keys = pack(self.departing)
+        # A model holds a free start as a departure of the state with no trait, which sorts first.
+        n_added = int(family.free_start and bool(departing.any(axis=1).all()))
+        self._model_states = np.vstack([np.zeros((n_added, self.n_traits), np.bool_), self.departing])
+        self._departing_keys = pack(self._model_states)
         self.departures = self._allot(int((~departing).sum()))
         places, diagonal = np.arange(self.size), np.eye(self.n_traits, dtype=np.bool_)
         self.blocks = {
             "base": self.theta(places)[diagonal],
             "influence": self.theta(places)[~diagonal],
             "effect": places[self.effects],
+            "start": places[self.first_wait],
             "departure": places[self.departures],
         }
         by_step = hidden and isinstance(records, Snapshots) and family.sampling == "step"
@@ -196,8 +205,9 @@ class RateLikelihood(Likelihood):
 
     def model(self, x: Array) -> Chain:
         rates = Rates(self.theta(x), self.family.rules)
-        if not len(self.departing):
+        if not len(self._model_states):
             return rates.observed(self.observation(x))
-        departures = np.zeros(self.departing.shape)
-        departures[~self.departing] = x[self.departures]
+        departures = np.zeros(self._model_states.shape)
+        departures[len(departures) - len(self.departing) :][~self.departing] = x[self.departures]
+        departures[0] -= x[self.first_wait].sum()
         return DepartingRates(rates, self._departing_keys, departures).observed(self.observation(x))
