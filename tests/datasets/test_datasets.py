@@ -14,6 +14,8 @@ SHAPES = {
     "ovarian": (87, 7, "snapshots"),
     "tuberculosis": (427, 10, "pairs"),
     "tuberculosis-genes": (264, 19, "pairs"),
+    "klebsiella": (120, 22, "pairs"),
+    "klebsiella-others": (119, 22, "snapshots"),
     "breast": (817, 10, "snapshots"),
     "colorectal": (570, 11, "snapshots"),
     "renal": (251, 12, "snapshots"),
