@@ -46,6 +46,19 @@ class Certificate:
     optimality_gap: float
 
 
+@dataclass(frozen=True)
+class TreeModel:
+    """One of the models of a tree that were weighed: whether its clock is relaxed, and whether it has losses.
+
+    held_out: the log probability of each tip given the others, summed. None if the fit was given up as hopeless.
+    """
+
+    relaxed: bool
+    reversible: bool
+    weight: float
+    held_out: float | None
+
+
 class Plugin(Settings):
     """The first line of a plugin's docstring is its description in `hyperbench list`."""
 
@@ -111,6 +124,7 @@ class Estimate:
     influence: Array | None = None
     # The method's own graph, as (parent or -1 for the root, child, weight).
     graph: tuple[tuple[int, int, float], ...] = ()
+    tree_models: tuple[TreeModel, ...] = ()
     mixing: Mixing | None = None
     certificate: Certificate | None = None
     seconds_per_iteration: float | None = None
