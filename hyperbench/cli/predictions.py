@@ -106,13 +106,11 @@ def predict(
     if table is not None and as_json:
         raise Refusal("--json is for one state. A table is written as CSV.")
     if out:
-        check_replaceable(out, "predictions", _is_predictions_header, [table, options.tree])
+        check_replaceable(out, "predictions", _is_predictions_header, [table, *options.files.values()])
     horizon, options = prediction.split_times(time or [], options)
     registry.read_local(plugin or ())
     fit = load(folder)
     notice(f"A fit by {fit.summary['method']}. {fit.records.describe()}")
-    if not fit.summary["converged"]:
-        notice("The fit did not converge, so these probabilities may be wrong.")
     if table is not None:
         return _write_table(fit, table, out, horizon, options)
     result = prediction.predict_state(fit, state, paths, horizon, options)
@@ -137,7 +135,7 @@ def score(
 
     registry.read_local(plugin or ())
     if out:
-        check_replaceable(out, "scores", _is_scores_header, [data, options.tree])
+        check_replaceable(out, "scores", _is_scores_header, [data, *options.files.values()])
     fit = load(folder)
     records = read_like(fit, data, options)
     notice(records.describe())

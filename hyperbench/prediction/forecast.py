@@ -1,4 +1,7 @@
-"""What becomes of states within a given time: summed exactly where that is affordable, and otherwise simulated."""
+"""What becomes of states within a given time: summed exactly where that is affordable, and otherwise simulated.
+
+On a relaxed clock, the time is the length of a tip's branch, and the result is the mean over its effective length.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,17 +11,20 @@ import numpy as np
 import scipy
 
 from hyperbench.arrays import Array, evenly, pack
+from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN
 from hyperbench.errors import Refusal
 from hyperbench.kernels.compile import kernel
+from hyperbench.models.dynamics import Dynamics
 from hyperbench.observation.pruning import all_states
-from hyperbench.observation.tree import EXACT_TRAITS
+from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures
+from hyperbench.observation.tree import EXACT_TRAITS, OnTree
 from hyperbench.prediction.outlook import Batch, Outlook, batch_costs, in_batches, paths_for, spread
 from hyperbench.results.decoding import TimedChain, timed_chains
 from hyperbench.results.fit import Fit
 from hyperbench.simulation import Branches, Simulator
 
-_MOST_REPLICATES = 100
+_MOST_CHAINS, _MOST_REPLICATES = 1000, 100
 _EXACT_WORK = 1e7  # terms times states, for one sum
 _MOST_LOSSES = 2000  # on a simulated path
 _SIMULATED_CELLS = 3e7
@@ -36,17 +42,54 @@ class Forecast(NamedTuple):
     error: float
 
 
-def _summed(rates: Array, time: float) -> Array:
+class _Span(NamedTuple):
+    """A lineage runs for the time `mean`. If `moving` is given, it runs with that chance, for an exponential time."""
+
+    mean: float
+    moving: float | None = None
+
+    @classmethod
+    def of(cls, observation: OnTree, time: float) -> "_Span":
+        """Past the lengths that a relaxed clock tells apart, the mean goes on in proportion to the time."""
+        if (clock := observation.clock) is None:
+            return cls(float(time))
+        branch = Forest(np.array([-1, 0]), np.array([0.0, time]), np.zeros((2, 1)), clock.typical, "", is_series=False)
+        features = BranchFeatures.of(branch, clock.typical)
+        moving, means = clock.paces_from(features)
+        counted_as = clock.typical * np.exp(features.values[1, FEATURES.index("length")])
+        return cls(float(means[1] * time / counted_as), float(moving[1]))
+
+    @property
+    def longest(self) -> float:
+        """A time that is passed with a chance of at most 1e-9."""
+        return self.mean if self.moving is None else 21 * self.mean
+
+    def jump_chances(self, rate: float) -> Array:
+        """Of each number of events that come at this rate. It is Poisson, or else 0 or geometric."""
+        mean, most = rate * self.mean, rate * self.longest
+        jumps = np.arange(int(most + 8 * most**0.5 + 12))
+        if self.moving is None:
+            return np.asarray(np.exp(jumps * np.log(mean) - mean - scipy.special.gammaln(jumps + 1)))
+        return np.asarray(self.moving * (mean / (1 + mean)) ** jumps / (1 + mean) + (1 - self.moving) * (jumps == 0))
+
+    def durations(self, n: int) -> Array:
+        """n quantiles, in an order that has nothing to do with that of the paths' starts."""
+        if self.moving is None:
+            return np.full(n, self.mean)
+        beyond = (np.random.default_rng(0).permutation(n) + 0.5) / n
+        return np.asarray(self.mean * np.log(np.maximum(self.moving / beyond, 1)))
+
+
+def _summed(rates: Array, span: _Span) -> Array:
     """(2^L, 2, L) from every state, by uniformisation of the backward equation (Jensen 1953). rates: (2^L, L)."""
     (size, n), states = rates.shape, all_states(rates.shape[1])
     leaving, targets = rates.sum(axis=1), np.arange(size)[:, None] ^ (1 << np.arange(n))
-    mean = max(leaving.max() * time, 1e-12)
+    rate = max(leaving.max(), 1e-12 / span.mean)
     changes = scipy.sparse.csr_array((rates.ravel(), targets.ravel(), np.arange(size + 1) * n))
-    moves = changes - scipy.sparse.diags_array(leaving)
-    step, jumps = moves * (time / mean), np.arange(int(mean + 8 * mean**0.5 + 12))
+    step = (changes - scipy.sparse.diags_array(leaving)) / rate
     values = np.c_[states, states].astype(np.float64)
     total = np.zeros_like(values)
-    for weight in np.exp(jumps * np.log(mean) - mean - scipy.special.gammaln(jumps + 1)):
+    for weight in span.jump_chances(rate):
         total += weight * values
         values += step @ values
         np.maximum(values[:, :n], states, out=values[:, :n])  # a trait that is there has been there
@@ -69,12 +112,13 @@ def _forecaster(
 ) -> tuple[Callable[[Batch], Array], float]:
     """What gives a batch's (n, 2, L) chances under this chain, and their largest Monte Carlo error."""
     (chain, observation), n, table = timed, timed.chain.n_traits, None
+    span = _Span.of(observation, time)
     if n <= EXACT_TRAITS:
         rates = observation.rates(chain, all_states(n))
-        if rates.sum(axis=1).max() * time * len(rates) <= _EXACT_WORK:
-            table = _summed(rates, time)
-    n_paths = int(np.clip(cells / n / (n + 2 * observation.loss_rates.sum() * time), 200, most))
-    simulator, paths = Simulator(chain), Branches(np.full(n_paths, -1), np.full(n_paths, float(time)))
+        if rates.sum(axis=1).max() * span.longest * len(rates) <= _EXACT_WORK:
+            table = _summed(rates, span)
+    n_paths = int(np.clip(cells / n / (n + 2 * observation.loss_rates.sum() * span.mean), 200, most))
+    simulator, paths = Simulator(chain), Branches(np.full(n_paths, -1), span.durations(n_paths))
 
     def simulated(starts: Array) -> Array:
         states, ever, _ = simulator.evolve(paths, starts, np.random.default_rng(seed))
@@ -99,6 +143,20 @@ def _forecaster(
     return chances, 0.5 / n_paths**0.5 if table is None else 0.0
 
 
+def _mixed_forecaster(
+    dynamics: Dynamics, time: float, cells: float, most: int
+) -> tuple[Callable[[Batch], Array], float]:
+    """As `_forecaster`. The chains of a mixture count by their weights."""
+    chains, weights, _ = dynamics.components(_MOST_CHAINS)
+    timed = [timed_chains(chain)[0] for chain in chains]
+    parts = [_forecaster(chain, time, cells * weights[k], most, k) for k, chain in enumerate(timed)]
+
+    def chances(batch: Batch) -> Array:
+        return np.asarray(sum(weight * of_chain(batch) for (of_chain, _), weight in zip(parts, weights, strict=True)))
+
+    return chances, float(weights @ [error for _, error in parts])
+
+
 def forecast(fit: Fit, rows: Array, time: float) -> Forecast:
     """For rows coded as in `Records`. Each gets the result that it would get alone."""
     if not 0 < time < np.inf:
@@ -110,18 +168,15 @@ def forecast(fit: Fit, rows: Array, time: float) -> Forecast:
             f"By a time of {time:g}, traits have come and gone thousands of times. Give at most "
             f"{0.99 * _MOST_LOSSES / losses:.3g}, where 1 is a {unit}."
         )
-    fitted = [
-        _forecaster(timed, time, _SIMULATED_CELLS / len(chains), _MOST_PATHS, k) for k, timed in enumerate(chains)
-    ]
-    chosen = [timed_chains(fit.replicates[k])[0] for k in evenly(len(fit.replicates), _MOST_REPLICATES)]
-    drawn = [_forecaster(timed, time, _SIMULATED_CELLS / 10, _MOST_IN_A_REPLICATE, 0)[0] for timed in chosen]
+    fitted, error = _mixed_forecaster(fit.dynamics, time, _SIMULATED_CELLS, _MOST_PATHS)
+    chosen = [fit.replicates[k] for k in evenly(len(fit.replicates), _MOST_REPLICATES)]
+    drawn = [_mixed_forecaster(replicate, time, _SIMULATED_CELLS / 10, _MOST_IN_A_REPLICATE)[0] for replicate in chosen]
 
     def work(some: Array) -> Outlook:
-        batch = Batch(some, paths_for(len(chains)))
-        values = sum(chances(batch) for chances, _ in fitted) / np.array(len(fitted))
+        values = fitted(Batch(some, paths_for(len(chains))))
         if len(drawn) < 2:
             return Outlook(values)
         batch = Batch(some, paths_for(len(drawn)))
         return Outlook(values, *spread(np.array([chances(batch) for chances in drawn])))
 
-    return Forecast(in_batches(rows, partial(batch_costs, fit), work), unit, max(error for _, error in fitted))
+    return Forecast(in_batches(rows, partial(batch_costs, fit), work), unit, error)

@@ -22,6 +22,7 @@ from hyperbench.io.read import read_records
 from hyperbench.io.rows import WholeTable
 from hyperbench.io.states import read_state
 from hyperbench.models.paths import best_paths
+from hyperbench.prediction.cautions import repeat_warnings
 from hyperbench.prediction.forecast import forecast
 from hyperbench.prediction.outlook import Outlook, outlook
 from hyperbench.prediction.score import is_read_already, with_traits_of
@@ -82,6 +83,7 @@ def predict_rows(
     time: how far to look ahead, if at all.
     identifiers: the leading columns, which by default are the records' own.
     """
+    repeat_warnings(fit)
     first, inverse = distinct_rows(records.states)
     rows, everyone = records.states[first], np.arange(len(fit.traits))
     later = None if time is None else in_data_coding(forecast(fit, rows, time).chances, records)
@@ -198,6 +200,7 @@ def predict_state(fit: Fit, state: Any, n_paths: int, time: float | None, option
         number = f" Give a number in place of '{value}'." if option == "time" else ""
         raise Refusal(f"--{option} is an option for reading a table, and this is one state.{number}")
     row = read_state(state, fit.records)
+    repeat_warnings(fit)
     later, chances = {} if time is None else _in_time(fit, row, time), outlook(fit, row[None])
     start, open_ = chances.values[0, 1] > 0.5, _likeliest_first(chances, row)
     result = {"state": fit.records.bits(row[None])[0], "state_name": fit.records.state_name(row)}

@@ -1,24 +1,30 @@
 """Checking a fit on records that it has not seen."""
 
+import contextlib
 import logging
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from hyperbench.arrays import Array
-from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series, numbered_traits
+from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series, Snapshots, numbered_traits
 from hyperbench.errors import Refusal, nearest, refusals_opening
 from hyperbench.fitting.sources import is_dataset, read_options, records_of
 from hyperbench.inference.cross_validation import standard_error
 from hyperbench.io.options import NewRows, ReadOptions
-from hyperbench.models.dynamics import Matrix
+from hyperbench.models.dynamics import Dynamics, Matrix
 from hyperbench.models.rates import Rates
 from hyperbench.observation.step import ByStep
+from hyperbench.plugins import registry
+from hyperbench.plugins.contracts import Context
+from hyperbench.prediction.cautions import repeat_warnings
 from hyperbench.results.fit import Fit
 from hyperbench.wording import counted
 
+_YARDSTICK = "independent"
 log = logging.getLogger(__name__)
 
 
@@ -65,10 +71,42 @@ def _scored(records: Records) -> Records:
 
 def scores_of(fit: Fit, records: Records) -> Matrix:
     """Of the records that have a score."""
+    repeat_warnings(fit)
     with refusals_opening(f"{records.source} cannot be scored"):
         if not _has_score(records).any():
             raise Refusal("no record has a known value that could have changed")
         return fit.dynamics.scores(_scored(records))
+
+
+def _independent(fit: Fit, new: Records) -> Dynamics:
+    """The model with one rate for each trait, fitted to the fit's own records.
+
+    For new snapshots, a tree's tips are taken as snapshots too. It allows for the fit's errors only where it must,
+    since a trait was lost.
+    """
+    own = replace(fit.used_records.on_first_tree(), covariates=None)
+    if isinstance(own, Phylogeny) and isinstance(new, Snapshots):
+        own = Snapshots(own.traits, own.observed_states)
+    errors: dict[str, object] = {}
+    if own.first_reversal() or new.first_reversal():
+        noise = fit.dynamics.error_rates()
+        errors = {"false_positive": noise.false_positive, "false_negative": noise.false_negative}
+        errors = errors if noise else {"estimate_errors": True}
+    method = registry.methods.create(_YARDSTICK, errors)
+    with threadpool_limits(1):
+        return method.fit(own, Context(intervals=False)).dynamics
+
+
+def _yardsticks(fit: Fit, records: Records) -> dict[str, Array]:
+    """The scores of "uniform_guess" and "independent_traits", but for one that cannot take the records."""
+    records, scores = _scored(records), {}
+    with contextlib.suppress(Refusal):
+        uniform = Rates.uniform(records.n_traits).observed(ByStep(fit.dynamics.error_rates()))
+        scores["uniform_guess"] = uniform.scores(records).values
+    with contextlib.suppress(Refusal):
+        if fit.records.n_records:
+            scores["independent_traits"] = _independent(fit, records).scores(records).values
+    return scores
 
 
 def score_table(records: Records, scores: Matrix) -> pd.DataFrame:
@@ -85,27 +123,30 @@ def score(fit: Fit, data: Any, **options: Any) -> pd.DataFrame:
 
     data, options: as for `read`. Traits are matched to the fit's by name.
     A row with no known value keeps its place and number, and its score is NaN. The table's attrs["monte_carlo_error"]
-    is that of its mean.
+    is that of its mean. attrs["uniform_guess"] and attrs["independent_traits"] are the means to compare that with.
     """
     records = read_like(fit, data, read_options(options))
-    return score_table(records, scores_of(fit, records))
+    table = score_table(records, scores_of(fit, records))
+    table.attrs |= {name: float(values.mean()) for name, values in _yardsticks(fit, records).items()}
+    return table
 
 
 def verdict(fit: Fit, records: Records, scores: Matrix) -> str:
-    """The mean score, and how far it is from that of a uniform guess."""
+    """The mean score, and how far it is from those of a uniform guess and of independent traits."""
     records = _scored(records)
     values, sampled = scores.values, scores.error / records.n_records
     if impossible := int(np.isinf(values).sum()):
         return f"The fit gives {impossible:,} of {counted(len(values), 'record')} a probability of zero."
     sentence = f"Mean log-likelihood of {counted(len(values), 'record')}: {values.mean():.3f} nats"
     sentence += f", with a Monte Carlo error of {sampled:.3f}." if sampled >= 0.0005 else "."
-    uniform = Rates.uniform(records.n_traits).observed(ByStep(fit.dynamics.error_rates()))
-    try:
-        lead = values - uniform.scores(records).values
-    except Refusal:
-        return sentence
-    error = standard_error(lead, records.blocks())
-    spread = "" if np.isnan(error) else f" ± {error:.3f}"
-    return (
-        f"{sentence} That is {abs(lead.mean()):.3f}{spread} {'below' if lead.mean() < 0 else 'above'} a uniform guess."
-    )
+    names = {
+        "uniform_guess": "a uniform guess",
+        "independent_traits": f"`{_YARDSTICK}`, which gives each trait one rate and was fitted to the same records",
+    }
+    leads = []
+    for name, others in _yardsticks(fit, records).items():
+        if np.isfinite(lead := values - others).all():
+            error = standard_error(lead, records.blocks())
+            spread = "" if np.isnan(error) else f" ± {error:.3f}"
+            leads.append(f"{abs(lead.mean()):.3f}{spread} {'below' if lead.mean() < 0 else 'above'} {names[name]}")
+    return f"{sentence} That is {', and '.join(leads)}." if leads else sentence

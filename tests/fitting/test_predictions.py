@@ -7,8 +7,11 @@ import pytest
 
 import enumeration as brute
 import hyperbench
-from hyperbench import Estimate, Flow, Method, Mixture, Noise, Refusal, tables
+from hyperbench import Estimate, Flow, Method, Mixture, Noise, Rates, Refusal, tables
 from hyperbench.fitting.run import fit_method
+from hyperbench.observation.relaxed_clock import RelaxedClock
+from hyperbench.observation.tree import OnTree
+from hyperbench.prediction import forecast
 from hyperbench.results.decoding import records_through
 from support import INPUTS, snapshots
 
@@ -118,3 +121,21 @@ def test_independent_takes_one_trait():
     assert hyperbench.fit(INPUTS / "one-trait.csv", "independent").matrices["ordering"] == pytest.approx(
         np.ones((1, 1))
     )
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("time", [0.7, 90.0])
+def test_a_forecast_weighs_its_chains_and_averages_over_a_relaxed_clock(fit, exact, time, monkeypatch):
+    """With independent traits, each is there after a time t with the chance g / (g + l) · (1 - exp(-(g + l) t))."""
+    monkeypatch.setattr(forecast, "EXACT_TRAITS", 10 * exact)
+    gains, losses = np.array([0.5, 0.1, 0.02]), np.array([0.2, 0.0, 0.01])
+    clock = RelaxedClock(np.array([0.1, 1, 0.3, 5, 5]), np.array([-1, 0, 1.5, 5, 5]), 2.0)
+    chains = [
+        Rates(np.diag(np.log(gains))).observed(OnTree(losses, np.zeros((2, 3)), clock=its_clock))
+        for its_clock in (None, clock)
+    ]
+    mixed = replace(fit, dynamics=Mixture(chains, [0.2, 0.8]))
+    found, mean, moving = hyperbench.predict(mixed, "000", time=time), time * np.exp(0.4), 1 / (1 + np.exp(-0.5))
+    for name, total in ("present", gains + losses), ("within", gains):
+        expected = gains / total * (0.2 * -np.expm1(-total * time) + 0.8 * moving * total * mean / (1 + total * mean))
+        assert [found[name][trait] for trait in fit.traits] == pytest.approx(expected, abs=1e-6 if exact else 0.01)

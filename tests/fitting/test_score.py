@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +73,27 @@ def test_blank_rows_keep_their_numbers(text, tmp_path):
     fit = hyperbench.fit(TRAINING, "uniform")
     (path := tmp_path / "new.csv").write_text(text)
     assert hyperbench.score(fit, path).record.tolist() == hyperbench.predict(fit, path).record.tolist() == [1, 4]
+
+
+def test_a_score_is_compared_with_independent_traits(cli, tmp_path):
+    """Three quarters of the fit's records start with A, so that is its chance when each trait has one rate."""
+    (fit := hyperbench.fit(TRAINING, "uniform")).save(tmp_path / "fit.npz")
+    (path := tmp_path / "new.csv").write_text("A,B\n1,0\n1,0\n")
+    attrs = hyperbench.score(fit, path).attrs
+    assert [attrs["uniform_guess"], attrs["independent_traits"]] == pytest.approx(np.log([0.5, 0.75]), abs=0.01)
+    assert re.search(r"0\.(39|40)\d ± 0.000 below `independent`", cli("score", tmp_path, path).out)
+
+
+def test_a_fits_warning_is_repeated_once_wherever_it_is_used(cli, tmp_path, caplog):
+    fit = hyperbench.fit(TRAINING, "pairwise", max_iterations=1, draws=0)
+    fit.save(tmp_path / "fit.npz")
+    NEW.to_csv(new := tmp_path / "new.csv", index=False)
+    for use in (hyperbench.score, hyperbench.predict, lambda fit, _: hyperbench.predict(fit, "10")):
+        caplog.clear()
+        use(fit, NEW)
+        assert caplog.text.count("did not converge") == 1
+    for command in (("score", tmp_path, new), ("predict", tmp_path, "--table", new), ("predict", tmp_path, "10")):
+        assert cli(*command).err.count("did not converge") == 1
+    caplog.clear()
+    hyperbench.score(hyperbench.fit(TRAINING, "pairwise", draws=0), NEW)
+    assert "converge" not in caplog.text
