@@ -13,6 +13,8 @@ from .api.fits import simulate as simulate
 from .api.fits import write_fit as write_fit
 from .api.rebuild import rebuild as rebuild
 from .api.stored import load as load
+from .data.clusters import record_weights as record_weights
+from .data.covariates import Covariates as Covariates
 from .data.noise import Noise as Noise
 from .data.orders import CloneTrees as CloneTrees
 from .data.records import Pairs as Pairs

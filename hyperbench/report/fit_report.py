@@ -16,6 +16,7 @@ from hyperbench.io.states import parse_bits
 from hyperbench.io.table_text import cell
 from hyperbench.report import views
 from hyperbench.report.figures import style, trees
+from hyperbench.report.order_findings import whole_paths_note
 from hyperbench.report.output import Output
 from hyperbench.report.page import Page
 from hyperbench.results.decoding import ancestry, timed_chains
@@ -35,11 +36,13 @@ def fit_report(fit: Fit, tables: Mapping[str, pd.DataFrame], findings: list[str]
         page.heading("Findings")
         page.bullets(findings)
         views.add_figures(page, fit, "findings")
-        for name, title in (("precedence", "supported orders"), ("influence", "supported influences")):
+        for name, title in (("orders", "supported orders"), ("influence", "supported influences")):
             if name in tables and (rows := tables[name][tables[name].supported]).size:
                 page.latex(title, rows.drop(columns="supported"))
         if varying:
-            page.heading("Orderings")
+            _carriers(page, fit, tables["orders"])
+            page.heading("Steps and precedences")
+            page.text(whole_paths_note(varying))
             if varying is not fit:
                 page.text("The figures count steps among the traits that can be ordered. The CSV files have them all.")
             views.add_figures(page, fit, "orderings")
@@ -66,6 +69,24 @@ def fit_report(fit: Fit, tables: Mapping[str, pd.DataFrame], findings: list[str]
         views.add_figures(page, fit, "fit")
     _details(page, {**fit.summary, **tables["transitions"].attrs}, records.citation)
     return page.render()
+
+
+def _carriers(page: Page, fit: Fit, orders: pd.DataFrame) -> None:
+    """Each pair once, in its likelier order, and the best supported first."""
+    rows = orders[(orders.probability > 0.5) & (orders.lower != 0)]
+    if not orders.n_both.any():
+        return
+    page.heading("Order in carriers")
+    views.add_figures(page, fit, "carriers")
+    counts = {"n_both": "have both"}
+    if orders.n_before.any():
+        counts |= {"n_before": "seen in this order", "n_after": "seen reversed"}
+    rows = rows.sort_values(["lower", "n_both"], ascending=False, kind="stable")
+    if len(rows):
+        shown = rows[["before", "after", "probability", "lower", "upper", "supported", *counts]].dropna(
+            axis=1, how="all"
+        )
+        page.table(shown.rename(columns=counts), "orders.csv", _MOST_ROWS)
 
 
 def _counted_changes(records: Phylogeny) -> dict[str, Array]:

@@ -15,14 +15,19 @@ from hyperbench.models.dynamics import Dynamics
 from hyperbench.models.paths import heaviest_edges
 from hyperbench.report.figures import curves, graphs, matrices, trees
 from hyperbench.report.figures.style import BLUE, MOST_LABELS, View, side_by_side
+from hyperbench.report.order_findings import carriers_noun, earliest_first, level_of
 from hyperbench.report.page import Page
 from hyperbench.results.fit import Fit
-from hyperbench.results.supported import among_varying, excludes_zero, seen_among, supported_orders
+from hyperbench.results.orders import orders_of
+from hyperbench.results.supported import among_varying, excludes_zero, seen_among, supported_precedences
 from hyperbench.wording import describe_draws
 
-Section = Literal["findings", "orderings", "pathways", "data", "fit"]
+Section = Literal["findings", "carriers", "orderings", "pathways", "data", "fit"]
 BUBBLES = "A disc's area is the probability that the trait comes at that step. A ring adds one standard deviation."
-PRECEDENCE = "Each cell is the probability that the row's trait comes before the column's."
+PRECEDENCE = (
+    "Each cell is a precedence: the probability that the row's trait is ahead of the column's on a path that runs "
+    "until it has every trait. It mostly says which trait is commoner, and not which came first in those who have both."
+)
 DISAGREEMENT = (
     "The sampler runs independent chains, which should come to agree. This is their largest difference in the "
     "probability that a trait comes at a step."
@@ -55,8 +60,11 @@ class Source:
         """Traits run from early to late. Figures of the model have only those that the data can order, if any."""
         if not (fit := whole if section in ("data", "fit") else among_varying(whole)):
             return None
-        order, steps = matrices.early_to_late(fit.matrices["ordering"]), scope_of(fit.records).supported_steps
-        return cls(fit.traits, order, fit.matrices, fit.summary, steps, fit.dynamics, fit)
+        in_carriers = section in ("findings", "carriers")
+        order = earliest_first(orders_of(fit)) if in_carriers else matrices.early_to_late(fit.matrices["ordering"])
+        return cls(
+            fit.traits, order, fit.matrices, fit.summary, scope_of(fit.records).supported_steps, fit.dynamics, fit
+        )
 
     @property
     def names(self) -> list[str]:
@@ -114,17 +122,36 @@ def _simulated(error: float | None) -> str:
 
 @register("findings")
 def orders(source: Source) -> View | None:
-    """The orders that the data support, as a partial order. The threshold is their least probability."""
+    """The supported orders in carriers, as a graph. The threshold is their least probability."""
     if not (fit := source.fit):
         return None
-    before = source.square(supported_orders(fit) & (fit.precedence.values >= (source.threshold or 0)))
+    ordered = orders_of(fit).among(source.shown)
+    before = ordered.supported & (ordered.probability >= (source.threshold or 0))
     if not len(drawn := graphs.readable_traits(before)):
         return None
-    is_cut = len(drawn) < (before | before.T).any(axis=0).sum()
-    return graphs.partial_order(before[np.ix_(drawn, drawn)], [source.names[k] for k in drawn]).described(
-        "An arrow runs from a trait to one that usually comes later. It is drawn if the whole 95% interval for that "
-        "probability lies above one half. Arrows that follow from others are left out, and so are traits with none.",
-        f"These are the {len(drawn)} traits with the most orders. precedence.csv has all." if is_cut else "",
+    is_cut, cells = len(drawn) < (before | before.T).any(axis=0).sum(), np.ix_(drawn, drawn)
+    view = graphs.partial_order(before[cells], [source.names[k] for k in drawn], ~ordered.observed[cells])
+    return view.described(
+        f"An arrow runs from the trait that came first in most of the {carriers_noun(fit.records)}. It is drawn if the "
+        f"whole {level_of(ordered)} interval of that share lies above one half, and is dashed if the order is only "
+        "inferred. An arrow beside a chain of others is left out, but a chain does not imply one, since each pair has "
+        "its own carriers. Traits with no arrow are left out.",
+        f"These are the {len(drawn)} traits with the most orders. orders.csv has all." if is_cut else "",
+    )
+
+
+@register("carriers")
+def carriers(source: Source) -> View | None:
+    """The order in carriers of every pair. The threshold is the probability of a pair's likelier order."""
+    if not (fit := source.fit) or not (ordered := orders_of(fit).among(source.shown)).n_both.any():
+        return None
+    supported = ordered.supported & (len(source.shown) <= MOST_LABELS)
+    view = matrices.orders(
+        ordered.probability, source.names, "row first, in carriers", supported, source.threshold or 0
+    )
+    return view.described(
+        f"Each cell is the share of the {carriers_noun(fit.records)} traits in which the row's came first. It is grey "
+        "if there are none." + (" A dot marks a supported order." if supported.any() else "")
     )
 
 
@@ -163,12 +190,14 @@ def start_spread(source: Source) -> View | None:
 
 @register("orderings")
 def precedence(source: Source) -> View | None:
-    """The probability that each trait comes before each other. The threshold is that of a pair's likelier order."""
+    """The race between each two traits on whole paths. The threshold is the precedence of a pair's likelier winner."""
     if not (fit := source.fit):
         return None
-    supported = source.square(supported_orders(fit)) & (len(source.shown) <= MOST_LABELS)
-    dots = " A dot marks a supported order, whose whole 95% interval lies above one half." if supported.any() else ""
-    view = matrices.precedence(source.square(fit.precedence.values), source.names, supported, source.threshold or 0)
+    supported = source.square(supported_precedences(fit)) & (len(source.shown) <= MOST_LABELS)
+    dots = " A dot marks a precedence whose whole 95% interval lies above one half." if supported.any() else ""
+    view = matrices.orders(
+        source.square(fit.precedence.values), source.names, "precedence", supported, source.threshold or 0
+    )
     return view.described(PRECEDENCE + dots, _simulated(fit.precedence.error))
 
 

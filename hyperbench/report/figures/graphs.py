@@ -96,7 +96,7 @@ def readable_traits(before: Array) -> Array:
     return np.sort(ranked)
 
 
-def partial_order(before: Array, traits: Sequence[str]) -> View:
+def partial_order(before: Array, traits: Sequence[str], dashed: Array) -> View:
     """The Hasse diagram of a boolean matrix, in layers that run to the right, or downwards if that is narrower."""
     labels = [textwrap.fill(short(name), _BOX_LETTERS) or " " for name in traits]
     longest = max(letters(line) for label in labels for line in label.splitlines())
@@ -119,8 +119,9 @@ def partial_order(before: Array, traits: Sequence[str]) -> View:
     width, height = (places[: len(labels)] + box / 2).max(axis=0).clip(places.max(axis=0)) + 0.05
 
     def draw(ax: Axes, _: float) -> None:
-        for arrow in arrows:
-            ax.add_patch(FancyArrowPatch(path=arrow, arrowstyle="-|>", mutation_scale=9, color=INK, lw=0.8, alpha=0.75))
+        for arrow, chain in zip(arrows, chains, strict=True):
+            look = {"color": INK, "lw": 0.8, "alpha": 0.75, "ls": "--" if dashed[chain[0], chain[-1]] else "-"}
+            ax.add_patch(FancyArrowPatch(path=arrow, arrowstyle="-|>", mutation_scale=9, **look))
         for label, place in zip(labels, places, strict=False):  # the waypoints come last, and have no box
             ax.add_patch(Rectangle(place - box / 2, *box, fc="#eaf1f9", ec=BLUE, lw=0.8))
             ax.text(place[0], place[1], label, ha="center", va="center", parse_math=False)

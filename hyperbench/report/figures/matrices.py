@@ -28,6 +28,7 @@ from hyperbench.report.figures.style import (
 
 MOST_DISCS = 32  # in a row: more would be too small to compare, so they become shades
 _WIDEST_IN_KEY = 0.35  # inches
+_NO_VALUE = "#d4d4d4"
 _FAINTEST = 1e-3
 
 
@@ -153,13 +154,14 @@ def heat_map(
     marked: Array | None = None,
     compact: bool = False,
 ) -> View:
-    """A square matrix whose rows and columns have the same names. A NaN is left blank.
+    """A square matrix whose rows and columns have the same names. A NaN is grey, unlike any value.
 
     scale: the colours run up to it from zero or, if the values are `signed`, from its negative.
     marked: the cells that get a dot.
     """
 
     def draw(ax: Axes, scale: float) -> None:
+        ax.set_facecolor(_NO_VALUE)
         ax.imshow(values, colours, vmin=-scale if signed else 0, vmax=scale, interpolation="nearest", aspect="auto")
         name_ticks(ax.yaxis, names)
         name_ticks(ax.xaxis, names, rotation=90)
@@ -173,12 +175,18 @@ def heat_map(
     return View(draw, size, names, lambda ax, _: _colour_bar(ax, label), scale)
 
 
-def precedence(
-    values: Array, traits: Sequence[str], marked: Array | None, least: float = 0, compact: bool = False
+def orders(
+    values: Array, traits: Sequence[str], label: str, marked: Array | None, least: float = 0, compact: bool = False
 ) -> View:
     """P(row before column). A pair is left blank unless one of its orders has a probability of `least` or more."""
     values = np.where(np.eye(len(traits), dtype=np.bool_) | (np.maximum(values, values.T) < least), np.nan, values)
-    return heat_map(values, traits, "P(row before column)", "RdBu", 1, marked=marked, compact=compact)
+    return heat_map(values, traits, label, "RdBu", 1, marked=marked, compact=compact)
+
+
+def precedence(
+    values: Array, traits: Sequence[str], marked: Array | None, least: float = 0, compact: bool = False
+) -> View:
+    return orders(values, traits, "precedence", marked, least, compact)
 
 
 def influence(theta: Array, traits: Sequence[str], marked: Array | None, least: float, compact: bool) -> View:
