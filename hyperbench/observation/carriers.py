@@ -114,7 +114,8 @@ class _Layout:
         """The same for the heavy records, by Gibbs sampling under an L² model."""
         model = observation.path_model(chain.nearest_rates(), self.records)
         if self._histories is None or model.rules is not self._rules:  # other rules may forbid the present paths
-            passes = max(min(n_paths // 4, EFFORT.most_burn_in), EFFORT.fewest_burn_in)
+            wanted = (self.n_paths if self._histories is None else n_paths) // 4
+            passes = max(min(wanted, EFFORT.most_burn_in), EFFORT.fewest_burn_in)
             self._histories, self._rules = Histories(self.heavy, observation.noise, self.rng), model.rules
             self._histories.restart(model, passes * max(self._sweeps_a_pass, 1))
         before, paths_found = np.zeros((self.records.n_traits,) * 2), np.zeros(len(weights))

@@ -14,6 +14,7 @@ import scipy
 from hyperbench import progress
 from hyperbench.arrays import Array, distinct_rows, evenly
 from hyperbench.data.carriers import completed_pairs, inherited_pairs, order_shares, shown_orders, weighted_products
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.records import UNKNOWN, Phylogeny, Records
 from hyperbench.data.scope import scope_of
 from hyperbench.models.dynamics import Dynamics
@@ -151,13 +152,9 @@ def predicted_orders(
     model: Dynamics, training: Records, records: Records, pairs: Array, constants: Constants = CONSTANTS
 ) -> Array:
     """`model.order_probabilities(records, pairs)`, filled in from the orders that its training records show."""
-    shown, (_, before, after) = shown_orders(training, _weights(training)), pairs.T
+    shown, (_, before, after) = shown_orders(training, record_weights(training)), pairs.T
     modelled = model.order_probabilities(records, pairs).values
     return filled_in(modelled, shown[before, after], shown[after, before], constants)
-
-
-def _weights(records: Records) -> Array:
-    return np.ones(records.n_records)
 
 
 class _Modelled(NamedTuple):
@@ -267,7 +264,7 @@ def _exclusions(states: Array, weights: Array, independent: Array) -> tuple[Arra
 
 def evidence_of(fit: Fit) -> Evidence:
     """The counts come from the whole records, also if the method saw only their final states."""
-    records, weights = fit.records, _weights(fit.records)
+    records, weights = fit.records, record_weights(fit.records)
     states = records.without_order().final_states
     n_both = weighted_products(states == 1, states == 1, np.ones(len(states)))
     np.fill_diagonal(n_both, 0)

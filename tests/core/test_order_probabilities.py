@@ -1,4 +1,4 @@
-"""Partial orders, and P(A before B | the record), against enumeration of paths."""
+"""Partial orders, P(A before B | the record) and the order in carriers, against enumeration of paths."""
 
 import itertools
 import math
@@ -27,13 +27,14 @@ from hyperbench import (
     TreeOfTraits,
 )
 from hyperbench.arrays import pack
-from hyperbench.data.records import PartialOrders, numbered_traits
+from hyperbench.data.phylogeny import Tree
+from hyperbench.data.records import PartialOrders, numbered_traits, tree_records
 from hyperbench.histories.histories import Histories
 from hyperbench.histories.model import PathModel
 from hyperbench.models.paths import best_paths
 from hyperbench.models.rates import DepartingRates
 from hyperbench.models.rules import parse_rules
-from hyperbench.observation import base
+from hyperbench.observation import base, carriers
 from hyperbench.trellis.build import compile_records, exact_cost
 from support import bits, snapshots
 
@@ -60,6 +61,16 @@ def enumerated(chains, records, shares=None):
     return np.divide(both_ways[:, 0], either, out=np.full(len(either), 0.5), where=either > 0), either
 
 
+def enumerated_in_carriers(chains, records, weights=1, shares=None):
+    """The mean of `enumerated` over the records, each by its weight and its chance of having both traits."""
+    (values, either), pairs = enumerated(chains, records, shares), every_pair(records)
+    sums = np.zeros((2, records.n_traits, records.n_traits))
+    either = either * np.broadcast_to(weights, records.n_records)[pairs[:, 0]]
+    np.add.at(sums, (slice(None), *pairs[:, 1:].T), [values * either, either])
+    with np.errstate(invalid="ignore"):
+        return sums[0] / sums[1]
+
+
 def observed_at_random(chain, noise, on_clock, rng):
     n = chain.n_traits
     return chain.observed(
@@ -72,6 +83,15 @@ def sample_everything(monkeypatch):
     monkeypatch.setattr(base, "light_records", lambda records, *_: np.zeros(records.n_records, bool))
 
 
+def sample_carriers(monkeypatch, most_light=-1):
+    """Records with more traits than that are heavy."""
+    monkeypatch.setattr(carriers, "EFFORT", carriers.Effort(exact_cost=0, most_paths=400, most_burn_in=8))
+    monkeypatch.setattr(carriers, "sums_exactly", lambda *_: False)
+    monkeypatch.setattr(
+        carriers, "light_records", lambda records, *_: (records.final_states != 0).sum(axis=1) <= most_light
+    )
+
+
 @settings(max_examples=120)
 @given(brute.cases(kinds=brute.ALL_KINDS), st.booleans(), st.booleans())
 def test_exact_order_probabilities_equal_enumeration(case, on_clock, as_table):
@@ -82,6 +102,10 @@ def test_exact_order_probabilities_equal_enumeration(case, on_clock, as_table):
     values, error = chain.order_probabilities(records, every_pair(records))
     assert error == 0
     assert values == pytest.approx(enumerated([chain], records)[0], abs=1e-10)
+    weights = rng.uniform(0.1, 1, records.n_records)
+    values, error = chain.order_in_carriers(records, weights)
+    assert error == 0
+    assert values == pytest.approx(enumerated_in_carriers([chain], records, weights), abs=1e-9, nan_ok=True)
 
 
 @settings(max_examples=40)
@@ -137,6 +161,11 @@ def test_sampled_orders_and_scores_agree_with_the_exact(kind, model, on_clock, h
     assert np.abs(values - expected[has_both > 0.5]).mean() < 0.02
     copies = records.take(np.tile(np.arange(6), 20))
     assert chain.scores(copies).values.reshape(20, 6).mean(axis=0) == pytest.approx(exact_scores, abs=0.08)
+    sample_carriers(monkeypatch, 3)
+    (values, error), weights = chain.order_in_carriers(records, np.arange(1.0, 7)), np.arange(1, 7)
+    assert error > 0 and values == pytest.approx(
+        enumerated_in_carriers([chain], records, weights), abs=0.07, nan_ok=True
+    )
 
 
 def test_light_and_heavy_records_mix(monkeypatch):
@@ -161,6 +190,41 @@ def test_members_of_a_mixture_count_by_how_well_they_explain_the_record():
     assert Mixture(chains, [0.3, 0.7]).order_probabilities(records, every_pair(records)).values == pytest.approx(
         expected
     )
+    shares = likelihoods * [[0.3], [0.7]]
+    assert Mixture(chains, [0.3, 0.7]).order_in_carriers(records).values == pytest.approx(
+        enumerated_in_carriers(chains, records, 1, shares / shares.sum(axis=0)), nan_ok=True
+    )
+
+
+def test_sampled_paths_follow_each_chain_in_turn_whatever_its_rules(monkeypatch):
+    sample_carriers(monkeypatch)
+    records = snapshots("1111", "1110", "0111")
+    shared, rng = carriers.Carriers(records), np.random.default_rng(0)
+    for rules in (None, None, "2 needs 3", "3 needs 2"):
+        chain = Rates(rng.normal(0, 1.5, (4, 4)), rules and parse_rules([rules], records))
+        before = chain.expected_orders(shared)
+        assert before[1, 2] + before[2, 1] == pytest.approx(3)
+        assert before[1, 2] / 3 == pytest.approx(enumerated_in_carriers([chain], records)[1, 2], abs=0.05)
+
+
+def test_heavy_snapshots_go_back_along_a_flow(monkeypatch):
+    """From the empty state by 1000 or 0110 to 1110, and half of those that reach 1000 go to 1001 instead."""
+    nodes = bits(["0000", "1000", "0110", "1110", "1001", "1111"]) == 1
+    src, dst, flux = np.array([[0, 0, 1, 1, 2, 3, 4], [1, 2, 3, 4, 3, 5, 5], [3, 2, 1.5, 1.5, 2, 3.5, 1.5]])
+    sample_carriers(monkeypatch)
+    values = (
+        Flow(4, pack(nodes), src, dst, flux / 5).order_in_carriers(snapshots("1110", "1110", "0110", "1001")).values
+    )
+    assert values[[0, 1, 0], [1, 2, 3]] == pytest.approx([1.5 / 3.5, 0.5, 1]) and np.isnan(values[1, 3])
+
+
+def test_on_a_phylogeny_each_tip_counts_with_the_gains_that_it_inherits():
+    """Four tips gained A and then B on their way, one gained B and then A, and one gained both on its own branch."""
+    parents = np.array([-1, 0, 1, 1, 3, 3, 3, 3, 0, 8, 8, 0, 0])
+    tips = bits(["100", "110", "110", "110", "111", "010", "110", "110", "000"])
+    records, chain = tree_records(Tree(parents, np.arange(9).astype(str), tips), "ABC"), Rates(np.diag([1.0, 0, 0]))
+    alone = enumerated_in_carriers([chain], snapshots("110"))[0, 1]
+    assert chain.order_in_carriers(records).values[0, 1:] == pytest.approx([(4 + alone) / 6, 1])
 
 
 def test_a_record_with_no_path_gets_one_half():
@@ -168,6 +232,7 @@ def test_a_record_with_no_path_gets_one_half():
     records, pairs = snapshots("1110", "0111", "1001"), [(0, 1, 2), (1, 1, 2), (2, 0, 3)]
     assert forward.order_probabilities(records, pairs).values.tolist() == [1, 0.5, 0.5]
     assert Mixture([forward, backward]).order_probabilities(records, pairs).values.tolist() == [1, 0, 0.5]
+    assert forward.order_in_carriers(records).values[[1, 0], [2, 3]].tolist() == [0.75, 0.5]
 
 
 def line_of_traits(noise):
@@ -183,6 +248,10 @@ def test_a_tree_of_traits_explains_a_record_with_no_path_by_its_errors():
     )
     assert values == pytest.approx(np.r_[without[:12], with_errors[12:]])
     assert line_of_traits(Noise()).order_probabilities(records, [(1, 1, 2)]).values == [0.5]
+    chains = [line_of_traits(noise).observed(ByStep(n)) for n in (Noise(), noise)]
+    assert line_of_traits(noise).order_in_carriers(records).values == pytest.approx(
+        enumerated_in_carriers(chains, records, 1, np.eye(2)), nan_ok=True
+    )
 
 
 @pytest.mark.parametrize("noise", [Noise(), Noise(0.1, 0.2)])

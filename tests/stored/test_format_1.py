@@ -72,9 +72,12 @@ def test_an_experiments_fit_opens_and_says_that_it_has_no_records():
     assert len(tables.ordering(fit)) == 9
     with pytest.raises(hyperbench.Refusal, match="its store lacks"):
         hyperbench.predict(fit, "start")
+    with pytest.raises(hyperbench.Refusal, match="its store lacks"):
+        tables.orders(fit)
     records = hyperbench.simulate("random-pairwise", n_traits=3, n_records=40).records
     fit = hyperbench.load(FOLDER / "experiment", method="hyperhmm", records=records)
     assert fit.dynamics.log_likelihoods(fit.records).values.sum() == pytest.approx(-39.01281702215949)
+    assert tables.orders(fit).probability.count() == 6
     with pytest.raises(hyperbench.Refusal, match="not the fit's records"):
         hyperbench.load(FOLDER / "experiment", method="hyperhmm", records=records.take(np.arange(5)))
 

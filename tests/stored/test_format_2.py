@@ -47,6 +47,8 @@ def test_a_fit_of_each_kind_has_the_same_numbers(name, saved_again, tmp_path):
 def test_a_fit_of_each_kind_gives_its_tables_and_findings(name, tmp_path):
     assert hyperbench.write_fit(hyperbench.load(FOLDER / f"{name}.npz"), tmp_path, report=False)
     assert_same(pd.read_csv(tmp_path / "ordering.csv").probability, np.ravel(NUMBERS[name]["ordering"]))
+    orders = pd.read_csv(tmp_path / "orders.csv")
+    assert orders.n_both.any() and orders.probability.notna().equals(orders.n_both > 0)
 
 
 def test_posterior_draws_that_were_stored_as_a_bootstrap_get_their_right_name(tmp_path):
@@ -71,3 +73,5 @@ def test_an_experiments_fit_opens_with_its_records():
     fit = hyperbench.load(FOLDER / "experiment", method="auto", dataset="tree")
     assert len(fit.records.tree.tips) == 20
     assert_same(fit.dynamics.ordering().values, fit.matrices["ordering"])
+    tips = (fit.records.tree.tip_states == 1).astype(int)
+    assert tables.orders(fit).n_both[1] == tips[:, 0] @ tips[:, 1] > 0
