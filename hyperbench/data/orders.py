@@ -17,9 +17,10 @@ from hyperbench.errors import Refusal
 NO_ORDERS = np.zeros((0, 3), np.intp)
 
 
-def count_orders(orders: Array, n_traits: int) -> Array:
-    """[i, j]: the number of records that show trait i before trait j."""
-    return np.bincount(orders[:, 1] * n_traits + orders[:, 2], minlength=n_traits**2).reshape(n_traits, n_traits)
+def count_orders(orders: Array, n_traits: int, weights: Array | None = None) -> Array:
+    """[i, j]: the number of records that show trait i before trait j, or the sum of those records' `weights`."""
+    by_order = None if weights is None else weights[orders[:, 0]]
+    return np.bincount(orders[:, 1] * n_traits + orders[:, 2], by_order, n_traits**2).reshape(n_traits, n_traits)
 
 
 def distinct_orders(orders: Array, n_traits: int) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from hyperbench import machine, memory, progress
 from hyperbench.arrays import Array, derive_seed, evenly
+from hyperbench.data.clusters import effective_records, merged, n_clusters, record_weights
 from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import Phylogeny, Records, tree_records
 from hyperbench.data.resampling import resamples
@@ -71,12 +72,14 @@ def fit_method(
     usable = method.usable(records)
     if reason := method.skip(usable):
         raise Refusal(reason)
-    asked, method = method, method.for_records(usable)
+    asked, method = method, method.for_records(merged(usable))
+    context, outcomes = Context(derive_seed(seed, "method"), threads), []
+    weighed = method.weighed(usable, context)
     announce("warm-up")
     with progress.phase(f"Compiling {name}, on its first use", 1):
-        warm_up_seconds = warm_up(method, usable)
+        warm_up_seconds = warm_up(method, weighed)
     announce("fit")
-    context, trees, outcomes = Context(derive_seed(seed, "method"), threads), (usable, *usable.other_trees), []
+    trees = (weighed, *weighed.other_trees)
     try:
         with timed() as timing, progress.phase(f"Fitting {name}", len(trees) if len(trees) > 1 else None) as step:
             for on_tree in trees:
@@ -87,7 +90,7 @@ def fit_method(
     announce("scoring")
     with progress.phase("Summing up"):
         (dynamics, draws, matrices), first = _pool(outcomes), outcomes[0].estimate
-        results = _results(method, usable, outcomes, matrices)
+        results = _results(method, weighed, outcomes, matrices)
     summary = {
         "format_version": FORMAT_VERSION,
         "method": name,
@@ -96,6 +99,7 @@ def fit_method(
         "seed": seed,
         **{fact: getattr(records, fact) for fact in ("kind", "traits", "n_traits", "n_records", "n_unknown")},
         **({} if usable is records else {"final_states_only": True}),
+        **({} if records.clusters is None else _relatives(records)),
         "supported_steps": scope_of(records).supported_steps,
         "n_trees": len(trees) if isinstance(records, Phylogeny) else 0,
         **results,
@@ -110,6 +114,10 @@ def fit_method(
     }
     summary |= {key: value for key, value in first.details.items() if key not in summary}
     return Fit(plain(summary), records, dynamics, draws, matrices, first.trace)
+
+
+def _relatives(records: Records) -> dict[str, float]:
+    return {"n_clusters": n_clusters(records), "effective_records": round(effective_records(records), 2)}
 
 
 def _alternatives(method: Method, records: Records) -> str:
@@ -278,7 +286,8 @@ def _log_likelihood(estimate: Estimate, records: Records) -> tuple[dict[str, Any
         values, error = estimate.dynamics.log_likelihoods(records, _LIKELIHOOD_SECONDS)
     except Refusal:
         return {"log_likelihood": None}, None
-    return {"log_likelihood": values.sum(), "log_likelihood_error": error}, int(np.isinf(values).sum())
+    total = (record_weights(records) * values).sum()
+    return {"log_likelihood": total, "log_likelihood_error": error}, int(np.isinf(values).sum())
 
 
 def _optimum(method: Method, estimate: Estimate, records: Records, log_likelihood: float | None) -> dict[str, Any]:
