@@ -325,6 +325,7 @@ def _results(method: Method, records: Records, outcomes: list[_Outcome], matrice
         impossible_records=impossible,
         seconds_per_iteration=first.seconds_per_iteration,
         trace_note=first.trace_note,
+        tree_models=first.tree_models,
         mixing=worst.mixing,
         equally_good_starts=first.equally_good_starts,
         max_start_spread=matrices["start_spread"].max() if "start_spread" in matrices else None,

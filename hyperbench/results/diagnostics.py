@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from hyperbench.plugins.contracts import Mixing
+from hyperbench.plugins.contracts import Mixing, TreeModel
 
 
 class Diagnostics(BaseModel, frozen=True):
@@ -19,6 +19,7 @@ class Diagnostics(BaseModel, frozen=True):
 
     baseline: bool = False
     sampling_weights: dict[str, float] = {"step": 1.0}  # of each way in which the records may have been taken
+    tree_models: tuple[TreeModel, ...] = ()  # heaviest first, if several were weighed
     false_positive: float | None = None
     false_negative: float | None = None
     impossible_records: int | None = None
@@ -48,7 +49,7 @@ class Diagnostics(BaseModel, frozen=True):
     @classmethod
     def column_names(cls) -> list[str]:
         """The numbers that also stand at the top of summary.json, and in runs.csv."""
-        not_numbers = ("baseline", "sampling_weights", "trace_note", "mixing", "other_rules")
+        not_numbers = ("baseline", "sampling_weights", "tree_models", "trace_note", "mixing", "other_rules")
         names = [*cls.model_fields, *(field.name for field in fields(Mixing))]
         return [name for name in names if name not in not_numbers]
 
