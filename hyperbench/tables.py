@@ -197,11 +197,12 @@ def interactions(fit: Fit) -> pd.DataFrame:
 def _rates_of(dynamics: Dynamics, losses: bool) -> Array:
     """(4, L), in the order of `_RATES`. A constraint that forbids a gain in the empty state makes its rate 0."""
     empty = np.zeros((1, dynamics.n_traits), np.bool_)
-    by_tree = [
+    by_chain = [
         [np.exp(chain.log_rates(empty)[0]), observation.loss_rates, *observation.error_rates]
         for chain, observation in decoding.timed_chains(dynamics)
     ]
-    return np.asarray(np.mean(by_tree, axis=0)[[1, 0, 3, 2] if losses else [0, 1, 2, 3]])
+    means = np.average(by_chain, 0, decoding.timed_weights(dynamics))
+    return np.asarray(means[[1, 0, 3, 2] if losses else [0, 1, 2, 3]])
 
 
 def rates(fit: Fit) -> pd.DataFrame:
