@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hyperbench.arrays import Array
-from hyperbench.data.phylogeny import Tree
+from hyperbench.data.phylogeny import Tree, outermost_tips
 from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny
 from hyperbench.errors import Refusal
 from hyperbench.io.table_text import latex
@@ -221,14 +221,7 @@ def rates(fit: Fit) -> pd.DataFrame:
 
 
 def _node_columns(tree: Tree) -> dict[str, Array | None]:
-    """A node is the latest common ancestor of its first and last tips, unless it has only one child."""
-    n, parents = len(tree.parents), tree.parents.tolist()
-    first, last = [n] * n, [-1] * n
-    for number, node in enumerate(tree.tips.tolist()):
-        first[node] = last[node] = number
-    for node in range(n - 1, 0, -1):
-        parent = parents[node]
-        first[parent], last[parent] = min(first[parent], first[node]), max(last[parent], last[node])
+    first, last = outermost_tips(tree)
     return {"parent": tree.parents + 1, "first_tip": tree.tip_names[first], "last_tip": tree.tip_names[last]}
 
 
