@@ -183,7 +183,7 @@ class Dynamics(Stored, ABC):
         """Whether it explains these records by gains and losses in continuous time, along a tree or in series."""
         observation = self.components(1).chains[0].observation
         return isinstance(observation, OnTree) and isinstance(
-            records, Phylogeny if observation.onset is None else Series
+            records, Series if observation.is_for_series else Phylogeny
         )
 
     def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
