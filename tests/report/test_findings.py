@@ -6,6 +6,7 @@ import hyperbench
 from hyperbench import Draws, Estimate, Flow, Method, Mixing, Mixture, OnClock, Pairs, PartialOrders, Rates, tables
 from hyperbench.data.scope import scope_of
 from hyperbench.report.fit_findings import fit_findings as findings
+from hyperbench.report.order_findings import whole_paths_note
 from hyperbench.results.supported import among_varying, covering
 from support import INPUTS, snapshots
 
@@ -27,33 +28,47 @@ def race(*log_rates):
     return Rates(np.diag(log_rates))
 
 
-SEEN = snapshots("000", "100", "011")
+SEEN = snapshots("000", "100", "110", "011", *["111"] * 200)
 
 
-def test_supported_orders_lead_and_leave_out_what_follows():
-    said = findings(given(race(4, 2, 0), [race(4 + e, 2, 0) for e in np.linspace(-1, 1, 50)], SEEN))
-    assert "(3 of 3 pairs of traits): 1 before 2; 2 before 3. The others follow" in said[0]
-    assert "first is 1 (probability 0.87" in said[1] and "whole path is 1 → 2 → 3 (probability about 0.76)" in said[2]
+def finding(fit, phrase):
+    (line,) = (line for line in findings(fit) if phrase in line)
+    return line
+
+
+def test_supported_orders_lead_and_are_said_to_be_inferred():
+    said = findings(given(race(6, 3, 0), [race(6 + e, 3, 0) for e in np.linspace(-0.5, 0.5, 50)], SEEN))
+    assert "have both (3 of 3 pairs of traits that occur together): 1 before 2, 3; 2 before 3." in said[0]
+    assert said[1].startswith("These orders are inferred, and were not seen.") and "% of the default" in said[1]
+    assert "first is 1 (probability 0.95" in said[2] and "whole path is 1 → 2 → 3 (probability about 0.91)" in said[3]
+
+
+def test_of_many_orders_those_beside_a_chain_are_left_out():
+    model = race(*range(28, 0, -4))
+    first = findings(given(model, [model] * 2, snapshots(*(("1" * k).ljust(7, "0") for k in [*range(7), *[7] * 200]))))[
+        0
+    ]
+    assert "(21 of 21 pairs" in first and ": 1 before 2; 2 before 3; 3" in first and "orders.csv has them all" in first
 
 
 def test_with_no_supported_order_it_says_so_and_names_no_path():
-    said = findings(given(race(1, 0, 0), [race(e, 0, 0) for e in np.linspace(-3, 4, 50)], SEEN))
+    said = findings(given(race(0.5, 0, 0), [race(e, 0, 0) for e in np.linspace(-3, 4, 50)], SEEN))
     assert said[0].startswith("No order is supported") and "also allow 2, 3 to be first" in said[1]
     assert "→" not in " ".join(said)
 
 
 def test_orders_that_depend_on_the_way_of_sampling_are_named():
-    by_step, on_clock = race(2, 0, -3), race(0, 2, -3).observed(OnClock())
-    said = findings(given(Mixture([by_step, on_clock]), [by_step, on_clock] * 20, SEEN))
-    assert "(2 of 3 pairs of traits)" in said[0]
-    assert "only if they were taken after a random number of changes: 1 before 2." in said[1]
-    assert "only if they were taken at a random time: 2 before 1." in said[1]
+    by_step, on_clock = race(4, 0, -6), race(0, 4, -6).observed(OnClock())
+    fit = given(Mixture([by_step, on_clock]), [by_step, on_clock] * 20, SEEN)
+    assert "(2 of 3 pairs of traits" in findings(fit)[0]
+    assert "only if they were taken after a random number of changes: 1 before 2." in finding(fit, "two assumptions")
+    assert "only if they were taken at a random time: 2 before 1." in finding(fit, "two assumptions")
 
 
 def test_ties_are_called_ties():
     said = " ".join(findings(hyperbench.fit("double", "hyperhmm")))
     assert "tie as the most likely to be gained first (probability 0.50 each): 1, 5" in said
-    assert "a tie for the most probable whole path" in said
+    assert "a tie for the most probable path through the first 4 changes" in said  # no record has both 1 and 5
 
 
 def test_an_improbable_path_is_no_finding():
@@ -141,7 +156,7 @@ def test_a_trait_with_no_known_value_is_not_called_never_seen():
 
 def test_a_mostly_unknown_trait_is_ordered_with_a_caution():
     fit = given(race(4, 2, 0), [race(4, 2, 0)] * 2, with_third([0, 1] * 10))
-    assert "B before X" in fit.findings[0]
+    assert "A before B, X" in fit.findings[0]
     assert any("unknown in most records" in line and "X (20 of 111 values known)" in line for line in fit.findings)
 
 
@@ -173,30 +188,37 @@ def test_intervals_come_from_all_the_draws_when_only_some_are_kept():
     """The first half of the draws have one order and the second half the other, so neither is supported."""
     early, late = race(3, 0, -3), race(0, 3, -3)
     fit = given(Mixture([early, late]), [early] * 1200 + [late] * 1200, SEEN)
-    row = tables.orders(fit).set_index(["before", "after"]).loc["1", "2"]
+    row = tables.precedence_pairs(fit).set_index(["before", "after"]).loc["1", "2"]
     assert (row.lower, row.probability, row.upper) == pytest.approx((1 / (1 + np.e**3), 0.5, 1 / (1 + np.e**-3)))
     assert sum(replicate is early for replicate in fit.replicates) == len(fit.replicates) / 2
 
 
 def test_an_interval_holds_the_mean_of_its_skewed_draws_but_hides_no_real_mismatch():
     draws = [race(9, 0, -9)] * 99 + [race(0, 9, -9)]
-    for table in (tables.ordering, tables.orders):
+    for table in (tables.ordering, tables.precedence_pairs):
         rows = table(given(Mixture(draws), draws, SEEN))
         assert ((rows.lower <= rows.probability) & (rows.probability <= rows.upper)).all()
         rows = table(given(race(0, 0, 0), draws, SEEN))
         assert (rows.lower - rows.probability).max() > 0.4
 
 
-def common_but_late():
-    """A is the commonest, but comes after B in the three individuals who have both."""
-    states = np.array([[1, 0, 0]] * 9 + [[1, 1, 0]] * 3 + [[0, 0, 1]])
-    return PartialOrders(tuple("ABC"), states, np.array([[record, 1, 0] for record in (9, 10, 11)]))
+def test_a_common_trait_that_comes_late_is_not_said_to_come_first(tmp_path):
+    fit = hyperbench.fit(INPUTS / "fits/common-but-late.csv", id="patient", time="visit", jobs=1)
+    assert ": driver_a before late; driver_b before late." in fit.findings[0]
+    assert "driver_a came before late in 30, and after it in 0" in fit.findings[1]
+    assert "driver_a and driver_b (never together" in finding(fit, "exclude each other")
+    assert not any(phrase in " ".join(fit.findings) for phrase in ("late before", "late →", "inferred"))
 
 
-def test_a_supported_order_that_the_records_show_reversed_is_named():
-    said = given(race(4, 2, 0), [race(4, 2, 0)] * 2, common_but_late()).findings
-    assert "A before B" in said[0] and "only each individual's final state" in said[1]
-    assert "for 1 of the supported orders" in said[2] and "B came before A in 3, and after it in 0" in said[2]
+def test_whole_paths_are_explained_where_they_go_against_a_supported_order():
+    """A is the commonest, but comes after B in all who have both. The method sees only their final states."""
+    states = np.array([[1, 0, 0]] * 90 + [[1, 1, 0]] * 30 + [[0, 0, 1]])
+    records = PartialOrders(tuple("ABC"), states, np.array([[record, 1, 0] for record in range(90, 120)]))
+    fit = given(race(4, 2, 0), [race(4, 2, 0)] * 2, records)
+    assert ": B before A." in fit.findings[0] and "only each individual's final state" in fit.findings[1]
+    assert "In the individuals that have both, the order is B before A." in finding(fit, "gained first is A")
+    assert ": B and C." in finding(fit, "never occur together") and "→" not in " ".join(fit.findings)
+    assert "appear reversed below: B before A." in whole_paths_note(fit)
 
 
 def test_a_trait_that_all_end_with_is_not_always_seen_if_it_came_late():
