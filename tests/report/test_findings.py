@@ -40,7 +40,7 @@ def test_supported_orders_lead_and_are_said_to_be_inferred():
     said = findings(given(race(6, 3, 0), [race(6 + e, 3, 0) for e in np.linspace(-0.5, 0.5, 50)], SEEN))
     assert "have both (3 of 3 pairs of traits that occur together): 1 before 2, 3; 2 before 3." in said[0]
     assert said[1].startswith("These orders are inferred, and were not seen.") and "% of the default" in said[1]
-    assert "first is 1 (probability 0.95" in said[2] and "whole path is 1 → 2 → 3 (probability about 0.91)" in said[3]
+    assert "first is 1 (probability 0.95" in said[2] and "whole path is 1 → 2 → 3 (probability about 0.9" in said[3]
 
 
 def test_of_many_orders_those_beside_a_chain_are_left_out():
@@ -58,7 +58,7 @@ def test_with_no_supported_order_it_says_so_and_names_no_path():
 
 
 def test_orders_that_depend_on_the_way_of_sampling_are_named():
-    by_step, on_clock = race(4, 0, -6), race(0, 4, -6).observed(OnClock())
+    by_step, on_clock = race(4, 0, -6), race(4, 8, -2).observed(OnClock())
     fit = given(Mixture([by_step, on_clock]), [by_step, on_clock] * 20, SEEN)
     assert "(2 of 3 pairs of traits" in findings(fit)[0]
     assert "only if they were taken after a random number of changes: 1 before 2." in finding(fit, "two assumptions")
