@@ -11,6 +11,7 @@ from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import NO_NOISE, Noise
 from hyperbench.data.records import Records
+from hyperbench.data.resampling import Weighting
 from hyperbench.likelihood.base import BOUND, Evaluation, Likelihood, weighted_sum
 from hyperbench.models.rates import Rates
 from hyperbench.models.rules import Rules
@@ -157,6 +158,8 @@ class TreeLikelihood(Likelihood):
         )
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
         self.owners = self.terms = np.arange(len(self.forest.roots))
+        self._latest: tuple[Array, _Terms, Expectations] | None = None  # what the posteriors in `pruning` belong to
+        self.weighting = Weighting.of(records)
 
     def model(self, x: Array) -> Rates:
         return self.parameters.model(x.clip(-BOUND, BOUND))
@@ -174,17 +177,27 @@ class TreeLikelihood(Likelihood):
         return _Terms(observation, unslowed, rates, emissions, observation.start(self.forest.n_traits), paces)
 
     def term_log_likelihoods(self, x: Array) -> Array:
-        observation, _, rates, emissions, start, paces = self._terms(x)
+        (observation, _, rates, emissions, start, paces), self._latest = self._terms(x), None
         return self.pruning.log_likelihoods(rates, emissions, start, observation.onset, paces)
 
-    def _expect(self, terms: _Terms, weights: Array) -> Expectations:
-        observation, _, rates, emissions, start, paces = terms
-        return self.pruning.expect(rates, emissions, start, observation.onset, weights, paces)
+    def _expect(self, x: Array, weights: Array, least_error: float = 0.0) -> tuple[_Terms, Expectations]:
+        observation, _, rates, emissions, start, paces = terms = self._terms(x, least_error)
+        expectations = self.pruning.expect(rates, emissions, start, observation.onset, weights, paces)
+        self._latest = np.r_[x, weights], terms, expectations
+        return terms, expectations
+
+    def _recalled(self, x: Array, weights: Array) -> tuple[_Terms, Expectations]:
+        """As `_expect`, but free straight after an evaluation at the same point."""
+        if self._latest is not None and np.array_equal(self._latest[0], np.r_[x, weights]):
+            return self._latest[1:]
+        return self._expect(x, weights)
 
     def leave_one_out(self, x: Array) -> Array:
-        """The log probability of each tip's record, given the other tips and x. It costs one evaluation."""
-        self._expect(terms := self._terms(x, least_error=1e-12), self.weights())
-        return self.pruning.leave_one_out(terms.emissions)
+        """The log probability of each tip's record, given the other tips and x. It costs at most one evaluation."""
+        if self.parameters.error_rates(x).all():
+            return self.pruning.leave_one_out(self._recalled(x, self.weights())[0].emissions)
+        # The sum divides by every emission, so errors that are ruled out get a chance too small to matter.
+        return self.pruning.leave_one_out(self._expect(x, self.weights(), least_error=1e-12)[0].emissions)
 
     def _recordings(self, expectations: Expectations) -> Array:
         """[true value, recorded value, trait]: the expected numbers of cells."""
@@ -196,8 +209,8 @@ class TreeLikelihood(Likelihood):
 
     def evaluate(self, x: Array, weights: Array) -> Evaluation:
         """The derivative in a log rate is the expected number of its changes, less the time at risk times the rate."""
-        observation, unslowed, rates, _, _, paces = terms = self._terms(x)
-        expectations, at, states = self._expect(terms, weights), self.parameters, self.states
+        (observation, unslowed, rates, _, _, paces), expectations = self._expect(x, weights)
+        at, states = self.parameters, self.states
         by_rate = expectations.changes - expectations.time[:, None] * rates
         leaving = np.maximum(unslowed.sum(axis=1), 1e-300)
         by_rate += (by_rate.sum(axis=1) * slowing(leaving, observation.fastest)[1] / leaving)[:, None] * unslowed
@@ -216,8 +229,8 @@ class TreeLikelihood(Likelihood):
         return Evaluation(weighted_sum(weights, expectations.log_likelihoods), 0.0, gradient)
 
     def complete_information(self, x: Array, weights: Array) -> Array:
-        """(size, size): about the curvature that there would be if every change were seen. It costs one evaluation."""
-        expectations, at, n = self._expect(terms := self._terms(x), weights), self.parameters, self.forest.n_traits
+        """(size, size): about the curvature that there would be if every change were seen."""
+        (terms, expectations), at, n = self._recalled(x, weights), self.parameters, self.forest.n_traits
         expected, information = expectations.time[:, None] * terms.rates, np.zeros((self.size, self.size))
         for j in range(n):
             lacking = ~self.states[:, j]

@@ -19,7 +19,7 @@ from hyperbench.observation.relaxed_clock import Paces
 
 # On a relaxed clock with losses. A branch that needs more sweeps has lost and regained its traits dozens of times, and
 # the paths that do so still more often are left out of its sum.
-_SWEEP_TOLERANCE, _MOST_SWEEPS = 1e-9, 200
+_SWEEP_TOLERANCE, _MOST_SWEEPS = 1e-6, 300
 
 
 @cache
@@ -130,18 +130,20 @@ class Pruning:
 
     def _generators(self, rates: Array) -> tuple[resolvent.Generator, resolvent.Generator]:
         """Q and its transpose, for an exponential time."""
-        n, upward = rates.shape[1], resolvent.rows_upward(self._n_rows)
-        leaving, most_sweeps = rates.sum(axis=1), _MOST_SWEEPS if rates[all_states(n)].any() else 1
+        n, states, upward = rates.shape[1], all_states(rates.shape[1]), resolvent.rows_upward(self._n_rows)
+        leaving, (gains, losses) = rates.sum(axis=1), (2 * (rates * has).mean(axis=0) for has in (~states, states))
+        turnover = float((2 * gains * losses / np.maximum(gains + losses, 1e-300)).sum())
+        sweeps = self._width, turnover, _SWEEP_TOLERANCE, _MOST_SWEEPS if losses.any() else 1
         moves, arrivals = self._table(rates, leaving), self._table(rates[_neighbours(n), np.arange(n)], leaving)
         return (
-            resolvent.Generator(moves, upward[::-1].copy(), self._width, _SWEEP_TOLERANCE, most_sweeps),
-            resolvent.Generator(arrivals, upward, self._width, _SWEEP_TOLERANCE, most_sweeps),
+            resolvent.Generator(moves, upward[::-1].copy(), *sweeps),
+            resolvent.Generator(arrivals, upward, *sweeps),
         )
 
     def _after_onset(self, generator: resolvent.Generator, onset: float, vector: Array) -> Array:
         """(I - onset · Q)⁻¹ vector. It is done once for all the trees, so it may take many more sweeps."""
         if generator.most_sweeps > 1:
-            generator = generator._replace(tolerance=1e-14, most_sweeps=100_000)
+            generator = generator._replace(tolerance=1e-13, most_sweeps=100_000)
         rows = self._rows(np.array([vector, vector]))
         resolvent.solve(generator, onset, rows, 0, rows, self._n_rows, self._n_rows - 1)
         return self._by_state(rows)[1]

@@ -1,13 +1,14 @@
 """Pruning over all 2^L states when each branch's length is 0 or exponential, in the layout of `kernels.pruning`.
 
 An exponential length with mean μ turns exp(Qt) into the resolvent R = (I - μQ)⁻¹, and a branch that moves with the
-chance p applies (1 - p) I + p R. R is applied by symmetric Gauss-Seidel sweeps. Without losses Q is triangular, and one
-sweep is exact, whatever the length.
+chance p applies (1 - p) I + p R. R is applied by sweeps of successive over-relaxation (SOR). Without losses Q is
+triangular, and one sweep is exact, whatever the length.
 
 A table holds Q or Qᵀ in B (L + 1) rows: for each row of states, the rate of each trait's change, and then the total
 rate of leaving.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from hyperbench.arrays import Array
 from hyperbench.kernels.compile import kernel, lean_kernel
 from hyperbench.kernels.lanes import (
     NO_DENORMALS,
+    absolute,
     across,
     any_below,
     fused,
@@ -29,16 +31,20 @@ from hyperbench.kernels.lanes import (
 )
 from hyperbench.kernels.pruning import LANE_TRAITS, _absorb, _change_0, _change_1, _change_2, _from_logs
 
+_RELAXED_SWEEPS = 80  # over-relaxation may diverge, so after these a solve begins again without it
+
 
 class Generator(NamedTuple):
     """table: Q or Qᵀ. order: the rows, in an order in which one sweep is exact if nothing is lost.
 
-    Sweeps stop once no entry grows by a share of `tolerance`, or after `most_sweeps`.
+    turnover: about the rate of changes in the long run, which is 0 without losses. It only tunes the sweeps.
+    Sweeps stop once no entry changes by a share of `tolerance`, or after `most_sweeps`.
     """
 
     table: Array
     order: Array
     n_traits: int
+    turnover: float
     tolerance: float
     most_sweeps: int
 
@@ -65,30 +71,31 @@ def rows_upward(n_rows: int) -> Array:
 def solve(generator: Generator, mean: float, given: Array, start: int, out: Array, first: int, possible: int) -> None:
     """x = (I - μQ)⁻¹ v, from x[s] = (v[s] + μ Σ_j Q[s, s ^ j] x[s ^ j]) / (1 + μ · the rate of leaving s).
 
-    v begins at row `start` of `given`, and x at row `first` of `out`. Only the `possible` rows of x are filled. Every
-    entry rises from 0 to its value, so even a tiny one has a small relative error.
+    v begins at row `start` of `given`, and x at row `first` of `out`. Only the `possible` rows of x are filled.
+    The factor of over-relaxation is Young's, for a Jacobi iteration that converges at the chance of one more change.
     """
-    table, order, n_traits, n_rows = generator.table, generator.order, generator.n_traits, len(generator.order)
-    for row in range(n_rows):
-        store(out, first + row, 0.0)
-    ending, settled = 1 / mean, 1 - generator.tolerance
+    table, order, n_traits = generator.table, generator.order, generator.n_traits
+    ending, n_rounds = 1 / mean, LANE_TRAITS + 1 if generator.most_sweeps == 1 else 2
+    factor = min(2 / (1 + math.sqrt(1 - (generator.turnover / (generator.turnover + ending)) ** 2)), 1.6)
     for sweep in range(generator.most_sweeps):
-        growing = False
-        for place in range(n_rows):
-            row = order[n_rows - 1 - place if sweep & 1 else place]
+        if sweep in (0, _RELAXED_SWEEPS):
+            factor = 1.0 if sweep else factor
+            for row in range(len(order)):
+                store(out, first + row, 0.0)
+        changing = False
+        for row in order:
             if row & ~possible:
                 continue
             at, far, old = row * (n_traits + 1), load(given, start + row) * ending, load(out, first + row)
             for j in range(n_traits - LANE_TRAITS):
                 far = fused(load(table, at + LANE_TRAITS + j), load(out, first + (row ^ (1 << j))), far)
-            stay = 1.0 / (load(table, at + n_traits) + ending)
-            zero, one, two = load(table, at) * stay, load(table, at + 1) * stay, load(table, at + 2) * stay
-            far, new = far * stay, old
-            for _ in range(LANE_TRAITS + 1):
-                new = fused(zero, _change_0(new), far) + fused(one, _change_1(new), two * _change_2(new))
-            store(out, first + row, new)
-            growing |= any_below(old, new * settled)
-        if not growing:
+            stay, new = 1.0 / (load(table, at + n_traits) + ending), old
+            for _ in range(n_rounds):  # the lanes depend on each other
+                near = fused(load(table, at + 1), _change_1(new), load(table, at + 2) * _change_2(new))
+                new = (fused(load(table, at), _change_0(new), far) + near) * stay
+            store(out, first + row, fused(new - old, factor, old))
+            changing |= any_below(new * generator.tolerance, absolute(new - old))
+        if not changing:
             break
 
 

@@ -1,27 +1,32 @@
-"""The hierarchical prior of `mk`, and its exact route: the MAP estimate, and a Laplace approximation about it.
+"""The hierarchical prior of `mk`, and its exact route: MAP estimates, and Laplace approximations about them.
 
 Every part of the prior is normal in the x of `TreeParameters`.
 The scale of the influences is learned by empirical Bayes: the Laplace approximation gives the marginal likelihood of
 each scale on a grid. The fit is at the posterior mean of its logarithm, and the draws average over the grid.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import effective_records, row_weights
 from hyperbench.data.records import Records
 from hyperbench.errors import Refusal
 from hyperbench.inference.averaging import model_weights
 from hyperbench.inference.laplace import LaplaceApproximation, observed_information, without_negative_curvature
 from hyperbench.inference.mixing import Orders
 from hyperbench.inference.optimise import Recorder
-from hyperbench.inference.posterior import FINAL_TOLERANCE, MapFit, as_draws, fit_map
+from hyperbench.inference.posterior import FINAL_TOLERANCE, MapFit, fit_map
 from hyperbench.inference.priors import MultivariateNormalPrior
 from hyperbench.likelihood.tree import TreeLikelihood, TreeParameters
 from hyperbench.models.mixture import Mixture
-from hyperbench.plugins.contracts import Estimate
+from hyperbench.plugins.contracts import Draws, Estimate
+from hyperbench_methods.mk.average import Candidate, mixed, shares_of
 
 
 class Normal(NamedTuple):
@@ -31,7 +36,7 @@ class Normal(NamedTuple):
 
 @dataclass(frozen=True)
 class Constants:
-    """The prior of `mk`, on both routes. Rates are in changes on a typical branch.
+    """The prior of `mk`, on both routes, and the exact route's search. Rates are in changes on a typical branch.
 
     The values are weakly informative: wide enough for the data to overrule, and narrow enough to keep a rare trait's
     rates finite.
@@ -56,6 +61,14 @@ class Constants:
     # short branch's expected length is about in proportion to its own, wherever it lies.
     log_mean_slopes: tuple[Normal, ...] = (Normal(0.7, 0.7), Normal(0, 2), Normal(0, 1), Normal(0, 1.5))
     log_odds: tuple[Normal, ...] = (Normal(1, 2), Normal(0.5, 1), Normal(0, 2), Normal(0, 1), Normal(0, 1.5))
+
+    # The search for modes, which runs at the prior's median scale. It stops once a step gains less than the tolerance,
+    # and keeps a mode that is within so many nats of the best. A start may still gain `outlook` times what it gained in
+    # the second half of its last round.
+    search_tolerance: float = 0.01
+    mode_nats: float = 4.0
+    outlook: float = 8.0
+    snapshot_clock: tuple[float, ...] = (0, 1, 0, 0, -2, 0, 4, 0, 0)  # a start, at which the tree says little
 
 
 CONSTANTS = Constants()
@@ -83,7 +96,8 @@ class Prior:
         time = forest.lengths.sum() / forest.typical
         if forest.is_series:
             time += len(forest.roots) * np.exp(LOG_ONSET.mean)
-        crude = (((records.states == 1) & ~records.starts()).sum(axis=0) + 0.5) / max(time, 1)
+            time *= effective_records(records) / records.n_records
+        crude = (row_weights(records) @ ((records.states == 1) & ~records.starts()) + 0.5) / max(time, 1)
         level, places = float(np.log(crude.mean())), np.arange(at.size)
         self.groups = {"base_rates": Group(at.base_rates, CONSTANTS.base_rate_sd, Normal(level, CONSTANTS.level_sd))}
         if at.family.reversible:
@@ -103,6 +117,17 @@ class Prior:
         self.start = self.mean.copy()
         self.start[at.base_rates] = np.log(crude)
 
+    def start_as_snapshots(self) -> Array:
+        """For a relaxed clock: nearly all change is on the tips' branches, and each trait has its odds at the tips."""
+        at, start, states = self.at, self.start.copy(), self.at.forest.states
+        start[at.clock] = CONSTANTS.snapshot_clock
+        odds = ((states == 1).sum(axis=0) + 0.5) / ((states == 0).sum(axis=0) + 0.5)
+        start[at.base_rates] = np.log(odds * max(at.features.values[:, 2].sum(), 1) / max(at.features.total_length, 1))
+        return start
+
+    def normal(self, scale: float) -> MultivariateNormalPrior:
+        return MultivariateNormalPrior(self.mean, self.precision(scale))
+
     def precision(self, scale: float) -> Array:
         """(size, size), when the influences have this standard deviation."""
         precision = np.eye(self.at.size) / scale**2
@@ -116,50 +141,90 @@ class Prior:
 
 _GRID = np.linspace(-3.5, 2.5, 25)  # of the log scale, in its prior's standard deviations
 _SCALES = np.exp(LOG_SCALE.mean + LOG_SCALE.sd * _GRID)
-# An evaluation is dear, and the complete-data information costs only one, so the optimiser gets it as a new
-# preconditioner after a few iterations, and again after each longer round.
-_FIRST_ROUND, _ROUND = 6, 40
+# An evaluation is dear, and the complete-data information comes with it, so the optimiser gets that as a new
+# preconditioner after each round of so many iterations. The last length is repeated.
+_ROUNDS = (6, 12, 24, 40)
 _MIRROR_IMAGES = 12  # in pairs of opposite orders, so that two identical traits come first equally often
 
 
 class _Fitter:
-    """Follows the MAP estimate as the scale of the influences changes, within one budget of iterations."""
+    """Follows one mode from its start as the scale of the influences changes, within one budget of iterations.
 
-    def __init__(self, likelihood: TreeLikelihood, prior: Prior, max_iterations: int) -> None:
+    height: the log posterior at x, up to a constant. outlook: a generous guess of what the likelihood may still gain.
+    """
+
+    def __init__(self, likelihood: TreeLikelihood, prior: Prior, start: Array, max_iterations: int) -> None:
         self.likelihood, self.prior, self.max_iterations = likelihood, prior, max_iterations
-        self.x, self.iterations, self.recorder = prior.start, 0, Recorder()
-
-    def _prior(self, scale: float) -> MultivariateNormalPrior:
-        return MultivariateNormalPrior(self.prior.mean, self.prior.precision(scale))
+        self.x, self.iterations, self.recorder = start, 0, Recorder()
+        self.height, self.outlook = -np.inf, np.inf
 
     def complete_information(self) -> Array:
         return self.likelihood.complete_information(self.x, self.likelihood.weights())
 
-    def fit(self, scale: float, information: Array | None = None) -> MapFit:
+    def rounds(self, scale: float, tolerance: float, information: Array | None = None) -> Iterator[MapFit]:
         """Go on to the mode at this scale. `information` is the first preconditioner, if there is a good one."""
-        prior, length = self._prior(scale), _FIRST_ROUND if information is None else _ROUND
-        while True:
+        prior = self.prior.normal(scale)
+        for length in chain(_ROUNDS if information is None else (), repeat(_ROUNDS[-1])):
             hessian = (self.complete_information() if information is None else information) + prior.precision
+            n_marks = len(self.recorder.marks)
             fit = fit_map(
                 self.likelihood,
                 prior,
                 start=self.x,
                 max_iterations=min(length, self.max_iterations - self.iterations),
-                tolerance=FINAL_TOLERANCE,
+                tolerance=tolerance,
                 preconditioner=np.linalg.inv(np.linalg.cholesky(hessian)),
                 recorder=self.recorder,
             )
-            self.x, self.iterations = fit.x, self.iterations + fit.minimum.iterations
-            if fit.minimum.reason != "max_iterations" or self.iterations >= self.max_iterations:
-                return replace(fit, minimum=replace(fit.minimum, iterations=self.iterations))
-            information, length = None, _ROUND
+            self.x, self.height, information = fit.x, -fit.minimum.value, None
+            self.iterations += fit.minimum.iterations
+            ended = fit.minimum.reason != "max_iterations" or self.iterations >= self.max_iterations
+            climb = [mark[2] for mark in self.recorder.marks[n_marks:]]
+            self.outlook = 0.0 if ended else CONSTANTS.outlook * abs(climb[-1] - climb[(len(climb) - 1) // 2])
+            yield replace(fit, minimum=replace(fit.minimum, iterations=self.iterations))
+            if ended:
+                return
+
+    def fit(self, scale: float, information: Array) -> MapFit:
+        return list(self.rounds(scale, FINAL_TOLERANCE, information))[-1]
+
+    def held_out(self, scale: float) -> float:
+        """The leave-one-out score at x, less the effective number of parameters."""
+        score, information = self.likelihood.leave_one_out(self.x).sum(), self.complete_information() / 2
+        return float(score - np.linalg.solve(information + self.prior.precision(scale), information).trace())
 
     def approximations(self, scales: Array, information: Array) -> list[LaplaceApproximation]:
         gradient = self.likelihood.evaluate(self.x, self.likelihood.weights()).gradient
-        return [LaplaceApproximation(self.x, gradient, information, self._prior(scale)) for scale in scales]
+        return [LaplaceApproximation(self.x, gradient, information, self.prior.normal(scale)) for scale in scales]
 
     def learn_scale(self, information: Array) -> float:
         return float(np.exp(_scale_weights(self.approximations(_SCALES, information)) @ np.log(_SCALES)))
+
+    def estimate(self, scale: float | None, n_draws: int, seed: int) -> Estimate:
+        """Finish the fit. `scale` is the standard deviation of the influences, or None to learn it."""
+        likelihood, learn, at, rng = self.likelihood, scale is None, self.prior.at, np.random.default_rng(seed)
+        information = self.complete_information() / 2  # as if half of the information in the changes reached the tips
+        fit = self.fit(scale := scale or self.learn_scale(information), information)
+        if learn or n_draws:
+            information = without_negative_curvature(observed_information(likelihood, fit.x))
+        if learn:
+            fit = self.fit(scale := self.learn_scale(information), information)
+        estimate = fit.estimate(influence_scale=scale)
+        estimate = replace(estimate, details={"route": "exact", **estimate.details})
+        orders = Orders(at.forest.states, at.family.rules, at.model, np.arange(at.losses.start, at.errors.stop))
+        if n_draws:
+            approximations = self.approximations(_SCALES if learn else np.array([scale]), information)
+            picks = rng.choice(len(approximations), n_draws, p=_scale_weights(approximations) if learn else None)
+            points = orders.relabelled(np.array([approximations[k].draw(rng) for k in picks]), rng)
+            models = [likelihood.model(x) for x in points]
+            draws = Draws(models, "normal approximation", np.array([model.theta for model in models]))
+            estimate = replace(estimate, draws=draws)
+        if orders.blocks:  # swapping traits with identical columns gives a mode that is just as good
+            images = orders.relabelled(np.tile(fit.x, (_MIRROR_IMAGES, 1)), np.random.default_rng(seed))
+            images, counts = np.unique(images, axis=0, return_counts=True)
+            mixture = Mixture(list(map(likelihood.model, images)), counts / counts.sum())
+            estimate = replace(estimate, dynamics=mixture, influence=likelihood.influence(orders.symmetrised(fit.x)))
+        return estimate
 
 
 def _scale_weights(approximations: list[LaplaceApproximation]) -> Array:
@@ -167,33 +232,81 @@ def _scale_weights(approximations: list[LaplaceApproximation]) -> Array:
     return model_weights(np.array([laplace.log_evidence for laplace in approximations]), -(_GRID**2) / 2)
 
 
-def fit_exactly(
-    likelihood: TreeLikelihood, prior: Prior, scale: float | None, max_iterations: int, n_draws: int, seed: int
-) -> Estimate:
-    """`scale` is the standard deviation of the influences, or None to learn it."""
-    fitter = _Fitter(likelihood, prior, max_iterations)
-    if not np.isfinite(likelihood.value(prior.start, likelihood.weights())):
-        raise Refusal("the records are impossible under these settings. Relax them, or set estimate_errors=true")
-    learn, scale = scale is None, scale or float(np.exp(LOG_SCALE.mean))
-    fit = fitter.fit(scale)
-    if learn:  # a first guess, as if half of the information in the changes reached the tips
-        information = fitter.complete_information() / 2
-        fit = fitter.fit(scale := fitter.learn_scale(information), information)
-    if learn or n_draws:
-        information = without_negative_curvature(observed_information(likelihood, fit.x))
-    if learn:
-        fit = fitter.fit(scale := fitter.learn_scale(information), information)
-    estimate, at, rng = fit.estimate(influence_scale=scale), prior.at, np.random.default_rng(seed)
-    estimate = replace(estimate, details={"route": "exact", **estimate.details})
-    orders = Orders(at.forest.states, at.family.rules, at.model, np.arange(at.losses.start, at.errors.stop))
-    if n_draws:
-        approximations = fitter.approximations(_SCALES if learn else np.array([scale]), information)
-        picks = rng.choice(len(approximations), n_draws, p=_scale_weights(approximations) if learn else None)
-        points = orders.relabelled(np.array([approximations[k].draw(rng) for k in picks]), rng)
-        estimate = replace(estimate, draws=as_draws(likelihood, points, "normal approximation"))
-    if orders.blocks:  # swapping traits with identical columns gives a mode that is just as good
-        images = orders.relabelled(np.tile(fit.x, (_MIRROR_IMAGES, 1)), np.random.default_rng(seed))
-        images, counts = np.unique(images, axis=0, return_counts=True)
-        mixture = Mixture(list(map(likelihood.model, images)), counts / counts.sum())
-        estimate = replace(estimate, dynamics=mixture, influence=likelihood.influence(orders.symmetrised(fit.x)))
-    return estimate
+class ExactCandidate:
+    """The modes that several starts lead to, as a `Candidate`.
+
+    others: fits of other families to the same records, from which it starts too.
+    scale: the standard deviation of the influences, or None to learn it.
+    to_reach: a start is given up once it has no prospect of this held-out score, or of the best mode so far.
+    """
+
+    def __init__(
+        self,
+        likelihood: TreeLikelihood,
+        prior: Prior,
+        others: Sequence[Candidate],
+        scale: float | None,
+        max_iterations: int,
+        seed: int,
+        to_reach: float = -np.inf,
+    ) -> None:
+        self.likelihood, self.prior, self.at, self.scale = likelihood, prior, prior.at, scale
+        self.max_iterations, self.seed, self.to_reach = max_iterations, seed, to_reach
+        self._first_scale = scale or float(np.exp(LOG_SCALE.mean))
+        self._modes: list[_Fitter] = []  # best first
+        self.x, self.held_out = prior.start, -np.inf
+        starts = self._starts(others)
+        heights = np.array([self._height(start) for start in starts])
+        if not np.isfinite(heights).any():
+            raise Refusal("the records are impossible under these settings. Relax them, or set estimate_errors=true")
+        for k in np.argsort(-heights)[: np.isfinite(heights).sum()]:
+            self._climb(starts[k])
+        for other in others:  # one that this family contains must not fit better
+            if self._modes and replace(other.at.family, reversible=True) == self.at.family:
+                start = self.at.carried(other.x, other.at, prior.start)
+                start[self.at.losses] = -np.log(max(self.at.forest.lengths.sum() / self.at.forest.typical, 1) * 10)
+                if self._value(start) > self._value(self.x) + 1:
+                    self._climb(start)
+
+    def _starts(self, others: Sequence[Candidate]) -> list[Array]:
+        """With losses on a relaxed clock, a vague start drifts to fast gains and losses, and is slow to get there."""
+        at, prior = self.at, self.prior
+        starts = [at.carried(other.x, other.at, prior.start) for other in others]
+        if starts and at.family.relaxed and at.family.reversible:
+            return starts
+        return [*starts, prior.start, *([prior.start_as_snapshots()] if at.family.relaxed else [])]
+
+    def _value(self, x: Array) -> float:
+        return self.likelihood.value(x, self.likelihood.weights())
+
+    def _height(self, x: Array) -> float:
+        offsets = x - self.prior.mean
+        return self._value(x) - float(offsets @ self.prior.precision(self._first_scale) @ offsets) / 2
+
+    def _same_hill(self, one: _Fitter, other: _Fitter) -> bool:
+        """Whether no valley lies between them."""
+        return self._height((one.x + other.x) / 2) > min(one.height, other.height)
+
+    def _climb(self, start: Array) -> None:
+        fitter, modes = _Fitter(self.likelihood, self.prior, start, self.max_iterations), self._modes
+        for _ in fitter.rounds(self._first_scale, CONSTANTS.search_tolerance):
+            if modes and fitter.height + fitter.outlook < modes[0].height - CONSTANTS.mode_nats:
+                return
+            if (score := fitter.held_out(self._first_scale)) + fitter.outlook < self.to_reach - CONSTANTS.mode_nats:
+                return
+            if any(
+                0 <= mode.height - fitter.height < CONSTANTS.mode_nats and self._same_hill(fitter, mode)
+                for mode in modes
+            ):
+                return
+        if not modes or fitter.height > modes[0].height:
+            self.x, self.held_out = fitter.x, score
+        others = [mode for mode in modes if mode.height > fitter.height or not self._same_hill(fitter, mode)]
+        self._modes = sorted([fitter, *others], key=lambda mode: -mode.height)
+
+    def estimate(self, n_draws: int) -> Estimate:
+        """Modes that are about as good share the weight, as they do in the default for snapshots."""
+        heights = np.array([mode.height for mode in self._modes])
+        weights = scipy.special.softmax(heights[heights >= heights[0] - CONSTANTS.mode_nats] / 2)
+        counts = shares_of(n_draws, weights)
+        return mixed([self._modes[k].estimate(self.scale, n, self.seed) for k, n in enumerate(counts)], weights)

@@ -1,7 +1,9 @@
 """The method `mk`: its settings, its choice between the exact and the sampled route, and its bootstrap."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -11,15 +13,18 @@ from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Kind, Phylogeny, Records, Series, tree_records
-from hyperbench.errors import TooLarge
+from hyperbench.errors import Refusal, TooLarge
 from hyperbench.inference.hidden import Lines
 from hyperbench.inference.posterior import wanted_draws
 from hyperbench.likelihood.tree import FASTEST, TreeFamily, TreeLikelihood, TreeParameters
+from hyperbench.models.dynamics import Chain
 from hyperbench.models.rules import parse_rules
-from hyperbench.observation.tree import EXACT_TRAITS, OnTree
-from hyperbench.plugins.contracts import Context, Estimate, Method
+from hyperbench.observation.tree import EXACT_TRAITS, OnTree, Root
+from hyperbench.plugins.contracts import NO_COVARIATES, Context, Estimate, Method
 from hyperbench.simulation import Branches, Simulator
-from hyperbench_methods.mk.exact import Prior, fit_exactly
+from hyperbench_methods.mk.average import Candidate, weighed
+from hyperbench_methods.mk.constant_traits import ConstantTraits
+from hyperbench_methods.mk.exact import ExactCandidate, Prior
 from hyperbench_methods.mk.sampled import CONSTANTS, fit_by_sampling
 
 
@@ -33,19 +38,19 @@ def _affordable_fastest(forest: Forest) -> float | None:
         return FASTEST
     for fastest in (FASTEST, FASTEST / 2, FASTEST / 4) if n <= EXACT_TRAITS else ():
         terms = np.maximum(fastest * lengths + 6 * np.sqrt(fastest * lengths), n + 3).sum()
-        onset = 8**n / 10 if forest.is_series else 0
-        if (terms * n * 2**n + onset) * (n * n + 100) <= CONSTANTS.exact_work:
+        if terms * n * 2**n * (n * n + 100) <= CONSTANTS.exact_work:
             return fastest
     return None
 
 
-def _tip_simulator(records: Phylogeny, estimate: Estimate) -> Callable[[np.random.Generator], Phylogeny]:
+def _tip_simulator(records: Phylogeny, chain: Chain) -> Callable[[np.random.Generator], Phylogeny]:
     """It gives the records with new states at the tree's tips, drawn from the fit."""
-    tree, forest, (chain,) = records.tree, Forest.of(records), estimate.dynamics.components(1).chains
+    tree, forest, simulator = records.tree, Forest.of(records), Simulator(chain)
     at_root = cast(OnTree, chain.observation).ancestry(chain, forest).present[0]
-    simulator, branches = Simulator(chain), Branches(forest.parents, forest.lengths)
+    durations = simulator.durations_on(forest)
 
     def simulate(rng: np.random.Generator) -> Phylogeny:
+        branches = Branches(forest.parents, durations(rng))
         true = simulator.evolve(branches, rng.random(records.n_traits) < at_root, rng).states[tree.tips]
         recorded = simulator.recorded(true, tree.tip_states, rng)
         return tree_records(replace(tree, tip_states=recorded), records.traits, records.losses)
@@ -56,7 +61,13 @@ def _tip_simulator(records: Phylogeny, estimate: Estimate) -> Callable[[np.rando
 class Mk(Method):
     """Continuous time on the whole tree, or on series, with gains, losses and errors."""
 
-    reversible: bool = Field(True, description="fit a loss rate for each trait")
+    reversible: bool | None = Field(True, description="fit a loss rate for each trait; on a tree, null weighs both")
+    clock: Literal["strict", "relaxed", "auto"] = Field(
+        "strict", description="whether the pace varies between a tree's branches; auto weighs both"
+    )
+    root: Root | None = Field(
+        None, description="a tree's root: any state, empty, or empty above a stem; by default any, or stem if relaxed"
+    )
     false_positive: float = Field(0, ge=0, lt=0.5, description="chance of recording a change that is not there")
     false_negative: float = Field(0, ge=0, lt=0.5, description="chance of missing a change")
     estimate_errors: bool | None = Field(
@@ -83,14 +94,24 @@ class Mk(Method):
         return Noise(self.false_positive, self.false_negative, estimate)
 
     def skip(self, records: Records) -> str | None:
+        if records.covariates is not None:
+            return NO_COVARIATES
         if not isinstance(records, Phylogeny | Series):
             return f"it needs a tree or series, and these are {records.kind} with no tree"
-        return None if self.reversible else super().skip(records)
+        if isinstance(records, Series) and (self.clock == "relaxed" or self.root):
+            return "`clock` and `root` are for a tree, and these are series"
+        return super().skip(records) if self.reversible is False else None
+
+    def thins_relatives(self) -> bool:
+        """Only the exact route weighs each series."""
+        return self.route != "exact"
 
     def for_records(self, records: Records) -> Self:
         """With its route settled, so that the warm-up and every fold take the same."""
         if self.route != "auto":
             return self
+        if traits := self._constant_traits(records):
+            records = records.with_traits(traits.varying.tolist())
         affordable = _affordable_fastest(Forest.of(records).contracted())
         return self.model_copy(update={"route": "exact" if affordable else "sampled"})
 
@@ -100,18 +121,54 @@ class Mk(Method):
     def for_warm_up(self) -> Self:
         return self.model_copy(update={"bootstrap": 0, "constraints": (), "max_iterations": 2, "draws": 2})
 
-    def fit(self, records: Records, context: Context) -> Estimate:
-        n_draws = wanted_draws(self, self.draws, context)
+    def _families(self, records: Records) -> list[TreeFamily]:
+        """The models to weigh, in the order in which they are fitted. Series have only one."""
         rules = parse_rules(self.constraints, records)
-        forest, family = Forest.of(records).contracted(), TreeFamily(self.reversible, self.noise, rules)
-        if self.for_records(records).route == "sampled":
-            prior = Prior(records, TreeParameters(forest, family))
+        if not isinstance(records, Phylogeny):
+            return [TreeFamily(self.reversible is not False, self.noise, rules)]
+        return [
+            TreeFamily(reversible, self.noise, rules, relaxed, self.root or ("stem" if relaxed else "any"))
+            for reversible, relaxed in ((False, True), (False, False), (True, False), (True, True))
+            if self.reversible in (None, reversible) and self.clock in ("auto", "relaxed" if relaxed else "strict")
+        ]
+
+    def _constant_traits(self, records: Records) -> ConstantTraits | None:
+        """Those that can be left out. Under constraints even a constant trait bears on the others."""
+        if not isinstance(records, Phylogeny) or self.constraints:
+            return None
+        traits = ConstantTraits(records, self.root != "empty")
+        return traits if len(traits.varying) < records.n_traits else None
+
+    def fit(self, records: Records, context: Context) -> Estimate:
+        method = self.for_records(records)
+        if traits := self._constant_traits(records):
+            estimate = method.fit(records.with_traits(traits.varying.tolist()), context)
+            return traits.restored(estimate, self.noise.estimate, derive_seed(context.seed, "constant traits"))
+        n_draws, families = wanted_draws(self, self.draws, context), self._families(records)
+        route = partial(method._fit_exactly if method.route == "exact" else method._sample, records, context)
+        if method.route == "sampled":
+            family = TreeFamily(self.reversible is not False, self.noise, families[0].rules)
+            prior = Prior(records, TreeParameters(family.forest(records), family))
             return fit_by_sampling(prior, self.influence_scale, self.max_iterations, n_draws, context)
+        if len(families) > 1:
+            return weighed(families, route, n_draws)
+        return route(families[0], [], -np.inf).estimate(n_draws)
+
+    def _sample(self) -> Candidate:
+        raise NotImplementedError
+
+    def _fit_exactly(
+        self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
+    ) -> Candidate:
         if records.n_traits > CONSTANTS.most_exact_traits:
             raise TooLarge(f"the exact route takes up to {CONSTANTS.most_exact_traits} traits, so leave out `route`")
-        likelihood = TreeLikelihood(records, family, _affordable_fastest(forest) or FASTEST)
-        prior = Prior(records, likelihood.parameters)
-        return fit_exactly(likelihood, prior, self.influence_scale, self.max_iterations, n_draws, context.seed)
+        if self.reversible and family.reversible and isinstance(records, Phylogeny):
+            with contextlib.suppress(Refusal):  # the fit without losses is not weighed, but is still a start
+                others = [*others, self._fit_exactly(records, context, replace(family, reversible=False), [], -np.inf)]
+        fastest = _affordable_fastest(Forest.of(records).contracted()) or FASTEST
+        likelihood = TreeLikelihood(records, family, fastest)
+        prior, scale = Prior(records, likelihood.parameters), self.influence_scale
+        return ExactCandidate(likelihood, prior, others, scale, self.max_iterations, context.seed, to_reach)
 
     def refit(
         self,
@@ -121,12 +178,18 @@ class Mk(Method):
         context: Context,
         collect: Callable[[int, Estimate], None],
     ) -> None:
-        """The parametric bootstrap, since no part of a tree is independent: its tips are simulated from the fit."""
+        """The parametric bootstrap, since no part of a tree is independent: its tips are simulated from the fit.
+
+        Each refit is of the model that its tips came from.
+        """
         if not isinstance(records, Phylogeny):
             return super().refit(records, estimate, resamples, context, collect)
-        method, simulate = self.model_copy(update=estimate.chosen), _tip_simulator(records, estimate)
+        chains, weights, _ = estimate.dynamics.components(1000)
+        simulator_of = cache(lambda k: _tip_simulator(records, chains[k]))
         for number, _ in enumerate(resamples):
-            seed = derive_seed(context.seed, number)
-            again = simulate(np.random.default_rng(seed))
-            collect(number, method.fit(again, Context(seed, context.threads, intervals=False)))
+            rng = np.random.default_rng(seed := derive_seed(context.seed, number))
+            model = cast(OnTree, chains[k := rng.choice(len(chains), p=weights)].observation)
+            family = {"clock": "relaxed" if model.clock else "strict", "reversible": bool(model.loss_rates.any())}
+            method = self.model_copy(update=estimate.chosen | family)
+            collect(number, method.fit(simulator_of(k)(rng), Context(seed, context.threads, intervals=False)))
         return None
