@@ -24,13 +24,17 @@ FASTEST = 32.0
 
 @dataclass(frozen=True)
 class TreeFamily:
-    """Unless `reversible`, no trait is ever lost. `relaxed`, for the clock, and `root` concern trees alone."""
+    """Unless `reversible`, no trait is ever lost. `relaxed`, for the clock, and `root` concern trees alone.
+
+    min_traits: on a relaxed clock, the tips were chosen for having at least so many traits.
+    """
 
     reversible: bool = True
     noise: Noise = NO_NOISE
     rules: Rules | None = None
     relaxed: bool = False
     root: Root = "any"
+    min_traits: int = 0
 
     def forest(self, records: Records) -> Forest:
         """What it is fitted to. Only on a strict clock are two branches in a row the same as one."""
@@ -154,7 +158,7 @@ class TreeLikelihood(Likelihood):
         self.forest = family.forest(records)
         self.parameters, self.pruning = (
             TreeParameters(self.forest, family, None if family.relaxed else fastest),
-            Pruning(self.forest),
+            Pruning(self.forest, family.min_traits),
         )
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
         self.owners = self.terms = np.arange(len(self.forest.roots))
@@ -229,9 +233,12 @@ class TreeLikelihood(Likelihood):
         return Evaluation(weighted_sum(weights, expectations.log_likelihoods), 0.0, gradient)
 
     def complete_information(self, x: Array, weights: Array) -> Array:
-        """(size, size): about the curvature that there would be if every change were seen."""
+        """(size, size): about the curvature that there would be if every change were seen.
+
+        With chosen tips the times are differences, and one may be negative.
+        """
         (terms, expectations), at, n = self._recalled(x, weights), self.parameters, self.forest.n_traits
-        expected, information = expectations.time[:, None] * terms.rates, np.zeros((self.size, self.size))
+        expected, information = np.abs(expectations.time)[:, None] * terms.rates, np.zeros((self.size, self.size))
         for j in range(n):
             lacking = ~self.states[:, j]
             design = self.states[lacking] | (np.arange(n) == j)

@@ -87,6 +87,9 @@ class Expectations(NamedTuple):
 class Pruning:
     """A forest, compiled for sums under any rates. `patterns` are the distinct rows of `forest.states`.
 
+    min_traits: on a relaxed clock, each recorded tip is conditioned on truly having so many traits, given its parent's
+        state. To that end it gets a twin, whose record is only that, and whose likelihood divides its parent's.
+
     The methods take:
     rates: (2^L, L), at which each trait changes in each state.
     emissions: (patterns, 2^L).
@@ -95,12 +98,16 @@ class Pruning:
     paces: those of a relaxed clock, or None for the strict one.
     """
 
-    def __init__(self, forest: Forest) -> None:
+    def __init__(self, forest: Forest, min_traits: int = 0) -> None:
         self.forest, self.n_states = forest, 1 << forest.n_traits
         first, self._pattern_of = distinct_rows(forest.states)
         self.patterns = forest.states[first]
+        self._recorded = np.flatnonzero((forest.states != UNKNOWN).any(axis=1))
+        self._enough = all_states(forest.n_traits).sum(axis=1) >= min_traits
+        # The node whose branch each of the kernel's nodes has: the forest's own, and then the twins.
+        self._branch_of = np.r_[np.arange(len(forest.parents)), self._recorded[: None if min_traits else 0]]
         self._width = max(forest.n_traits, pruning.LANE_TRAITS)
-        self._n_rows, n_nodes = (1 << self._width) // lanes.WIDTH, len(forest.parents)
+        self._n_rows, n_nodes = (1 << self._width) // lanes.WIDTH, len(self._branch_of)
         memory.require(8 * self.n_states * (n_nodes + 4 * len(first)), f"the states of its {n_nodes:,} nodes")
         self._nodes = lanes.zeros(n_nodes * self._n_rows, lanes.WIDTH)
         self._partial_sums = self._moved = lanes.zeros(0, lanes.WIDTH)
@@ -109,7 +116,7 @@ class Pruning:
     @property
     def posteriors(self) -> Array:
         """(nodes, 2^L), after `expect`. The next sum overwrites it."""
-        return self._by_state(self._nodes)
+        return self._by_state(self._nodes)[: len(self.forest.parents)]
 
     def _by_state(self, rows: Array) -> Array:
         return rows.reshape(-1, 1 << self._width)[:, : self.n_states]
@@ -166,7 +173,19 @@ class Pruning:
         missed = (self.patterns == 0) @ (1 << np.arange(forest.n_traits))
         nested = moves.most_sweeps == 1 and not emissions[missed[:, None] & np.arange(self.n_states) > 0].any()
         possible = self._shared_traits >> pruning.LANE_TRAITS if nested else np.full(len(forest.parents), -1)
-        self._paced = resolvent.Branches(forest.parents, *paces, self._pattern_of, forest.crowded, possible)
+        n_twins, at = len(self._branch_of) - len(forest.parents), self._branch_of
+        patterns = np.pad(self._pattern_of, (0, n_twins), constant_values=len(emissions))
+        self._paced = resolvent.Branches(
+            forest.parents[at],
+            paces.moving[at],
+            paces.means[at],
+            patterns,
+            forest.crowded[at],
+            np.pad(possible, (0, n_twins), constant_values=-1),
+            len(forest.parents),
+        )
+        unrecorded = (self.patterns == UNKNOWN).all(axis=1, keepdims=True)
+        emissions = np.vstack([emissions * (self._enough | unrecorded), self._enough])
         return resolvent.upward(self._paced, moves, self._rows(emissions), self._nodes, self._moved, self._flow)
 
     def _upward_strict(self, rates: Array, emissions: Array) -> Array:
@@ -193,18 +212,19 @@ class Pruning:
 
     def _downward(self, rates: Array, n_patterns: int, relaxed: bool) -> tuple[Array, Array, Array]:
         """The gradient by Q, as [state arrived at, trait that changed or -1 for none]; `seen`; and `pace_slopes`."""
-        gradient, seen = (lanes.zeros(n * self._n_rows, lanes.WIDTH) for n in (self._width + 1, n_patterns))
+        gradient, seen = (lanes.zeros(n * self._n_rows, lanes.WIDTH) for n in (self._width + 1, n_patterns + 1))
         if relaxed:
             slopes = resolvent.downward(
                 self._paced, self._arrivals, self._nodes, self._moved, self._flow, gradient, seen
             )
+            slopes = np.array([np.bincount(self._branch_of, row) for row in slopes])
         else:
             n, slopes = rates.shape[1], np.zeros((2, 0))
             arrivals = self._table(rates[_neighbours(n), np.arange(n)] / self._uniform_rate, self._staying)
             pruning.downward(self._branches, self._moves, arrivals, self._width, self._work, gradient, seen)
             gradient /= self._uniform_rate
         gradient = gradient.reshape(self._n_rows, -1, lanes.WIDTH).swapaxes(1, 2).reshape(-1, self._width + 1)
-        return gradient[: self.n_states], self._by_state(seen), slopes
+        return gradient[: self.n_states], self._by_state(seen)[:-1], slopes
 
     def log_likelihoods(
         self, rates: Array, emissions: Array, start: Array, onset: float | None, paces: Paces | None = None
@@ -249,7 +269,7 @@ class Pruning:
 
         It is the harmonic mean of the record's emissions under the node's posterior, so none of them may be 0.
         """
-        nodes = np.flatnonzero((self.forest.states != UNKNOWN).any(axis=1))
+        nodes = self._recorded
         return np.asarray(-np.log((self.posteriors[nodes] / emissions[self._pattern_of[nodes]]).sum(axis=1)))
 
 

@@ -51,7 +51,10 @@ class Generator(NamedTuple):
 
 class Branches(NamedTuple):
     """For each node: its parent or -1; p and μ of the branch above it; its row of `emissions`; `Forest.crowded`; and
-    the bits that the number of a row may have if its states can lead to the records below the node."""
+    the bits that the number of a row may have if its states can lead to the records below the node.
+
+    From node `first_divisor` on, a branch's message divides its parent's vector, and all of its terms are negated.
+    """
 
     parents: Array
     moving: Array
@@ -59,6 +62,7 @@ class Branches(NamedTuple):
     patterns: Array
     crowded: Array
     possible: Array
+    first_divisor: int
 
 
 @cache
@@ -117,7 +121,8 @@ def upward(branches: Branches, moves: Generator, emissions: Array, nodes: Array,
             continue
         solve(moves, branches.means[node], nodes, first, moved, first, branches.possible[node])
         for row in range(n_rows):
-            store(flow, row, fused(load(moved, first + row), p, load(nodes, first + row) * (1 - p)))
+            message = fused(load(moved, first + row), p, load(nodes, first + row) * (1 - p))
+            store(flow, row, message if node < branches.first_divisor else if_above(message, 0.0, 1.0 / message, 0.0))
         log_scales[parent] += log_scales[node]
         if branches.crowded[parent]:
             for row in range(n_rows):
@@ -153,6 +158,7 @@ def downward(
                 store(flow, row, if_above(message, 0.0, load(nodes, parent * n_rows + row) / message, 0.0))
             solve(arrivals, branches.means[node], flow, 0, flow, n_rows, branches.possible[node])
             by_mean = by_odds = like(flow, 0.0)
+            signed = p if node < branches.first_divisor else -p
             for row in range(n_rows):
                 if row & ~branches.possible[node]:
                     continue
@@ -160,14 +166,14 @@ def downward(
                 below, after = load(nodes, first + row), load(moved, first + row)
                 by_mean, by_odds = fused(reached, after - below, by_mean), fused(above, after - below, by_odds)
                 store(nodes, first + row, below * fused(reached, p, above * (1 - p)))
-                at, after = row * (n_traits + 1), after * (p * branches.means[node])
+                at, after = row * (n_traits + 1), after * (signed * branches.means[node])
                 _add_product(gradient, at + n_traits, reached, after)
                 _add_product(gradient, at, _change_0(reached), after)
                 _add_product(gradient, at + 1, _change_1(reached), after)
                 _add_product(gradient, at + 2, _change_2(reached), after)
                 for j in range(n_traits - LANE_TRAITS):
                     _add_product(gradient, at + LANE_TRAITS + j, load(flow, n_rows + (row ^ (1 << j))), after)
-            slopes[0, node], slopes[1, node] = p * across(by_mean), p * (1 - p) * across(by_odds)
+            slopes[0, node], slopes[1, node] = signed * across(by_mean), signed * (1 - p) * across(by_odds)
         for row in range(n_rows):
             at = branches.patterns[node] * n_rows + row
             store(seen, at, load(seen, at) + load(nodes, first + row))

@@ -18,14 +18,17 @@ from hyperbench.plugins.contracts import Draws, Estimate, TreeModel
 
 @dataclass(frozen=True)
 class Constants:
-    """How the models are weighed. All are equally likely beforehand."""
+    """How the models are weighed. They were chosen on simulated trees with seeds from 1000 up."""
 
     # Held-out scores are divided by the temperature, which is the one that weighs step against clock.
     temperature: float = 3.0
+    # The prior odds of losses on a relaxed clock, against each of the other three. Where tips are nearly independent,
+    # fast gains and losses fit them about as well as gains alone, whatever happened. So such losses must earn it.
+    relaxed_loss_odds: float = 0.2
     # Each model that keeps any weight needs intervals of its own, which cost more than its fit. So two kinds are left
     # out, as in Occam's window (Madigan & Raftery 1994, J Am Stat Assoc 89:1535): one with less than the least weight,
     # and one whose losses predict no better than none, and are at most this share of the gains in rate.
-    least_weight: float = 0.05
+    least_weight: float = 0.1
     negligible_losses: float = 0.03
 
 
@@ -121,7 +124,8 @@ def weighed(families: Sequence[TreeFamily], route: Route, n_draws: int) -> Estim
         family in fits and _adds_nothing(fits[family], fits.get(replace(family, reversible=False)))
         for family in families
     ]
-    weights = model_weights(scores, np.where(idle, -np.inf, 0), CONSTANTS.temperature)
+    odds = [CONSTANTS.relaxed_loss_odds if family.relaxed and family.reversible else 1 for family in families]
+    weights = model_weights(scores, np.where(idle, -np.inf, np.log(odds)), CONSTANTS.temperature)
     weights = without_negligible(weights, CONSTANTS.least_weight)
     order = np.lexsort((-scores, -weights))
     kept = order[weights[order] > 0]

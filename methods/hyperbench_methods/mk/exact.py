@@ -180,7 +180,8 @@ class _Fitter:
             self.iterations += fit.minimum.iterations
             ended = fit.minimum.reason != "max_iterations" or self.iterations >= self.max_iterations
             climb = [mark[2] for mark in self.recorder.marks[n_marks:]]
-            self.outlook = 0.0 if ended else CONSTANTS.outlook * abs(climb[-1] - climb[(len(climb) - 1) // 2])
+            lately = abs(climb[-1] - climb[len(climb) // 2]) if len(climb) > 3 else np.inf
+            self.outlook = 0.0 if ended else CONSTANTS.outlook * lately
             yield replace(fit, minimum=replace(fit.minimum, iterations=self.iterations))
             if ended:
                 return

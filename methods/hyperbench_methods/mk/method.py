@@ -68,6 +68,9 @@ class Mk(Method):
     root: Root | None = Field(
         None, description="a tree's root: any state, empty, or empty above a stem; by default any, or stem if relaxed"
     )
+    chosen_tips: bool = Field(
+        True, description="exact route, relaxed clock: if all tips have some traits, they may have been chosen for that"
+    )
     false_positive: float = Field(0, ge=0, lt=0.5, description="chance of recording a change that is not there")
     false_negative: float = Field(0, ge=0, lt=0.5, description="chance of missing a change")
     estimate_errors: bool | None = Field(
@@ -126,8 +129,9 @@ class Mk(Method):
         rules = parse_rules(self.constraints, records)
         if not isinstance(records, Phylogeny):
             return [TreeFamily(self.reversible is not False, self.noise, rules)]
+        fewest = int((records.tree.tip_states != 0).sum(axis=1).min()) if self.chosen_tips else 0
         return [
-            TreeFamily(reversible, self.noise, rules, relaxed, self.root or ("stem" if relaxed else "any"))
+            TreeFamily(reversible, self.noise, rules, relaxed, self.root or ("stem" if relaxed else "any"), fewest * relaxed)
             for reversible, relaxed in ((False, True), (False, False), (True, False), (True, True))
             if self.reversible in (None, reversible) and self.clock in ("auto", "relaxed" if relaxed else "strict")
         ]
