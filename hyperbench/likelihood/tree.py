@@ -89,7 +89,8 @@ class TreeParameters:
     def _constant_slopes(self, paces: Paces) -> Array:
         """The derivative by x[clock] of the constant in the log mean."""
         features, shares = self.features.values, paces.moving * paces.means
-        return -np.r_[shares @ features[:, 1:], shares * (1 - paces.moving) @ features] / max(shares.sum(), 1e-300)
+        shares /= shares.sum() + 1e-300
+        return -np.concatenate([shares @ features[:, 1:], shares * (1 - paces.moving) @ features])
 
     def clock_gradient(self, paces: Paces, by_log_mean: Array, by_log_odds: Array) -> Array:
         """From the (nodes,) derivatives by each branch's own."""

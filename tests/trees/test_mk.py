@@ -184,7 +184,8 @@ def test_the_default_takes_more_traits_than_a_word_holds():
 def test_predictions_in_time_equal_matrix_exponentials(fit, exact, monkeypatch):
     if not exact:
         monkeypatch.setattr(forecast, "EXACT_TRAITS", 0)
-    found = hyperbench.predict(replace(fit, replicates=()), "100", time=0.7)
+    fit = hyperbench.fit(fit.records, "mk", draws=0)
+    found = hyperbench.predict(fit, "100", time=0.7)
     theta, losses, close = fit.dynamics.theta, fit.dynamics.observation.loss_rates, 1e-6 if exact else 0.01
     present = expm(0.7 * dense.generator(theta, losses))[1] @ dense.cube(3)
     assert list(found["present"].values()) == pytest.approx(present, abs=close)

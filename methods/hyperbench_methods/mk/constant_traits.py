@@ -45,7 +45,8 @@ class ConstantTraits:
             drawn = [padding.model(cast(Chain, model), rng) for model in draws.models]
             influences = np.array([model.theta for model in drawn])
             # A draw may leave out an influence that is not known to be 0, so only the base rates are the models'.
-            influences[:, *block] = np.where(np.eye(len(self.varying)), influences[:, *block], draws.influences)
+            for whole, fitted in zip(influences, np.asarray(draws.influences), strict=True):
+                whole[block] = np.where(np.eye(len(fitted)), whole[block], fitted)
             draws = Draws(drawn, draws.source, influences)
         return replace(estimate, dynamics=dynamics, draws=draws, influence=influence, log_likelihood=None)
 
@@ -82,5 +83,5 @@ class _Padding:
         if self.errors_are_fitted:
             for kind, seen_right in enumerate((absent, present)):
                 errors[kind, seen_right] = np.minimum(errors[kind], changes / self.n_known)[seen_right]
-        observation = OnTree(**old.arguments() | {"loss_rates": losses, "error_rates": errors})
+        observation = OnTree(losses, errors, old.onset, old.fastest, old.time_unit, old.clock, old.root)
         return Rates(theta + np.diag(base)).observed(observation)

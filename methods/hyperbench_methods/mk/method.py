@@ -101,8 +101,8 @@ class Mk(Method):
             return NO_COVARIATES
         if not isinstance(records, Phylogeny | Series):
             return f"it needs a tree or series, and these are {records.kind} with no tree"
-        if isinstance(records, Series) and (self.clock == "relaxed" or self.root):
-            return "`clock` and `root` are for a tree, and these are series"
+        if isinstance(records, Series) and (self.clock == "relaxed" or self.root or not self.chosen_tips):
+            return "`clock`, `root` and `chosen_tips` are for a tree, and these are series"
         return super().skip(records) if self.reversible is False else None
 
     def thins_relatives(self) -> bool:
@@ -131,7 +131,9 @@ class Mk(Method):
             return [TreeFamily(self.reversible is not False, self.noise, rules)]
         fewest = int((records.tree.tip_states != 0).sum(axis=1).min()) if self.chosen_tips else 0
         return [
-            TreeFamily(reversible, self.noise, rules, relaxed, self.root or ("stem" if relaxed else "any"), fewest * relaxed)
+            TreeFamily(
+                reversible, self.noise, rules, relaxed, self.root or ("stem" if relaxed else "any"), fewest * relaxed
+            )
             for reversible, relaxed in ((False, True), (False, False), (True, False), (True, True))
             if self.reversible in (None, reversible) and self.clock in ("auto", "relaxed" if relaxed else "strict")
         ]
@@ -149,7 +151,7 @@ class Mk(Method):
             estimate = method.fit(records.with_traits(traits.varying.tolist()), context)
             return traits.restored(estimate, self.noise.estimate, derive_seed(context.seed, "constant traits"))
         n_draws, families = wanted_draws(self, self.draws, context), self._families(records)
-        route = partial(method._fit_exactly if method.route == "exact" else method._sample, records, context)
+        route = partial(self._fit_exactly, records, context)
         if method.route == "sampled":
             family = TreeFamily(self.reversible is not False, self.noise, families[0].rules)
             prior = Prior(records, TreeParameters(family.forest(records), family))
@@ -157,9 +159,6 @@ class Mk(Method):
         if len(families) > 1:
             return weighed(families, route, n_draws)
         return route(families[0], [], -np.inf).estimate(n_draws)
-
-    def _sample(self) -> Candidate:
-        raise NotImplementedError
 
     def _fit_exactly(
         self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
