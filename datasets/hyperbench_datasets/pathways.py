@@ -29,6 +29,8 @@ class Pathways(Synthetic):
             raise ValueError("give copies or n_records, not both")
         if not self.n_records and (self.kind != "snapshots" or self.sampling != "step" or jitter):
             raise ValueError("the paper's records are plain snapshots, so kind, sampling and jitter need n_records")
+        if self.clones and not self.n_records:
+            raise ValueError("clones need n_records")
         if jitter and self.sampling == "clock" and len(self.paths()) > 1 and self.n_traits > DENSE:
             raise ValueError(f"two pathways with jitter can have at most {DENSE} traits on a clock")
         limits.check_shape("copies", (self.copies or 1) * 3 * self.n_traits, self.n_traits)

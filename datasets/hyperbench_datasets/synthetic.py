@@ -124,6 +124,8 @@ class Synthetic(Dataset):
     min_traits: int = Field(0, ge=0, description="keep only the tips that truly have at least so many traits")
     plasmid_rate: float = Field(0, ge=0, le=100, description="on a tree, at which several traits are gained at once")
     plasmid_size: int = Field(2, ge=2, description="the plasmid carries the last so many traits")
+    clones: int | None = Field(None, ge=1, description="the records are relatives, in so many clones of unequal sizes")
+    relatedness: float = Field(0.9, ge=0, le=1, description="the chance that a clone's member is a copy of its founder")
 
     @model_validator(mode="before")
     @classmethod
@@ -143,6 +145,8 @@ class Synthetic(Dataset):
         changed = [name for name in _ONLY_ON_A_TREE if getattr(self, name) != Synthetic.model_fields[name].default]
         if changed and self.kind != "tree":
             raise ValueError(f"{changed[0]} needs kind = tree")
+        if self.clones and (self.kind == "tree" or self.clones > self._size):
+            raise ValueError("clones can be at most n_records, and a tree has none")
         if max(self.min_traits, self.plasmid_size) > self.n_traits:
             raise ValueError("min_traits and plasmid_size can be at most n_traits")
         return self
@@ -228,8 +232,18 @@ class Synthetic(Dataset):
             return Series(traits, states, individuals=np.arange(len(states)) // true.shape[1], times=times.ravel())
         return any_kind(traits, self._recorded(true[:, -1], errors_rng), true[:, 0] if self.kind == "pairs" else None)
 
+    def _in_clones(self, records: Records, n_clones: int, rng: np.random.Generator) -> Records:
+        """The first records found the clones, and the others join the k-th with a chance in proportion to 1 / k."""
+        chances = 1 / np.arange(1, n_clones + 1)
+        clone = np.r_[:n_clones, rng.choice(n_clones, records.n_records - n_clones, p=chances / chances.sum())]
+        members = records.take(np.where(rng.random(len(clone)) < self.relatedness, clone, np.arange(len(clone))))
+        return replace(members, clusters=clone[members.owners])
+
     def load(self, seed: int) -> Data:
         # Separate streams, so that a sweep over size or noise keeps the truth, and one over noise the states.
         streams = [np.random.default_rng(derive_seed(seed, part)) for part in ("truth", "states", "errors")]
         truth = self.truth(streams[0]).observed(self.observation())
-        return Data(self._records(truth, *streams[1:]), truth)
+        records = self._records(truth, *streams[1:])
+        if self.clones:
+            records = self._in_clones(records, self.clones, np.random.default_rng(derive_seed(seed, "clones")))
+        return Data(records, truth)
