@@ -81,7 +81,7 @@ def _changes(fit: Fit, where: str) -> Iterator[str]:
     (gains, losses), expected = gains_and_losses(fit), ancestry(fit)
     changes, undone = ("losses", "regained") if fit.records.losses else ("gains", "lost again")
     if _shares(fit)[1]:
-        yield f"The fit estimates that there were about {gains.sum():,.0f} gains and {losses.sum():,.0f} losses {where}."
+        yield f"The fit estimates about {gains.sum():,.0f} gains and {losses.sum():,.0f} losses {where}."
     else:
         yield f"With no trait {undone}, the fit estimates about {expected.gains.sum():,.0f} {changes} {where}."
     if (often := expected.losses > np.maximum(0.5 * expected.gains, 5)).any():
