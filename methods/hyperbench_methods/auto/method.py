@@ -15,14 +15,16 @@ from hyperbench.inference.posterior import DRAWS, affordable_draws, wanted_draws
 from hyperbench.inference.sampled_fits import AnyWidth
 from hyperbench.likelihood.base import RateFamily, Sampling
 from hyperbench.likelihood.exact import ExactLikelihood
+from hyperbench.observation.tree import Root
 from hyperbench.plugins.contracts import Context, Estimate, Method
 from hyperbench_methods.auto import sampled
 from hyperbench_methods.auto.candidates import CONSTANTS, Search, average
 from hyperbench_methods.mk.method import Mk
 from hyperbench_methods.pairwise import RidgeMethod
 
-# What becomes of each setting when `mk` does the work. `penalty`, `likelihood` and `reversible` are translated.
+# What becomes of each setting when `mk` does the work. `penalty` and `likelihood` are translated.
 _PASSED_TO_MK = ("false_positive", "false_negative", "estimate_errors", "constraints", "bootstrap", "draws")
+_FOR_TREES = ("clock", "root", "chosen_tips")
 _UNKNOWN_TO_MK = ("sampling", "strength", "folds", "max_edges")
 _PENALTIES_OF_MK = (0.01, 10_000)  # 1 / influence_scale²
 
@@ -35,8 +37,13 @@ class Auto(RidgeMethod, AnyWidth):
         None, description="fit the error rates too; by default only with a tree or losses, and if none is given"
     )
     reversible: bool | None = Field(
-        None, description="fit a loss rate for each trait; by default with a tree, or series that show a loss"
+        None, description="fit a loss rate for each trait; by default weighed on a tree, and if series show a loss"
     )
+    clock: Literal["auto", "strict", "relaxed"] = Field(
+        "auto", description="whether the pace varies between a tree's branches; auto weighs both"
+    )
+    root: Root | None = Field(None, description=Mk.model_fields["root"].description)
+    chosen_tips: bool = Field(True, description=Mk.model_fields["chosen_tips"].description)
     draws: int = DRAWS
     penalty: float | None = Field(None, gt=0, description="ridge on the influences; by default several are weighed")
     strength: float | None = Field(
@@ -61,9 +68,9 @@ class Auto(RidgeMethod, AnyWidth):
 
     def _mk(self) -> Mk:
         return Mk(
-            **{name: getattr(self, name) for name in _PASSED_TO_MK},
+            **{name: getattr(self, name) for name in _PASSED_TO_MK + _FOR_TREES},
             max_iterations=self.max_iterations,
-            reversible=self.reversible is not False,
+            reversible=self.reversible,
             route=self.likelihood,
             influence_scale=self.penalty and self.penalty**-0.5,
         )
@@ -74,6 +81,8 @@ class Auto(RidgeMethod, AnyWidth):
             return "`bootstrap` and `draws` both set the number of replicates, so give only one"
         if self.sampling == "clock" and not isinstance(records, Snapshots):
             return f"sampling=clock is for snapshots and partial orders, and these are {records.units}"
+        if not isinstance(records, Phylogeny) and (given := [name for name in _FOR_TREES if self._changed(name)]):
+            return f"`{given[0]}` is for a tree, and these are {records.kind} with no tree"
         if not self._needs_mk(records):
             if self.reversible:
                 return f"reversible=true needs a tree or series, and these are {records.kind} with no tree"
