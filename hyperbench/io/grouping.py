@@ -24,10 +24,11 @@ from hyperbench.wording import counted, listing
 
 NO_GROUP = ""
 MOST_CATEGORIES = 50  # of one covariate
-# R's least and greatest of no values, and what cBioPortal and the GDC write in a clinical table.
-_NO_VALUE = re.compile(r"[+-]?inf|\[(not .*|unknown|discrepancy)\]|not (available|reported)|'?--")
+# R's least and greatest of no values, what cBioPortal and the GDC write, and a spreadsheet's errors.
+_NO_VALUE = re.compile(r"[+-]?inf|\[(not .*|unknown|discrepancy)\]|not (available|reported)|'?--|#[a-z/0]+[!?]")
 _DASH = re.compile(r"[-.–—]")  # It is no cluster and no number, but may be a category, beside +.
-_FEWEST_MEASURED = 10  # distinct numbers, past which a covariate with some text is not one of categories
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([\s,.']\d{3})+([.,]\d+)?")
+_LARGEST_CODE = 12  # of the whole numbers that may name categories, beside names such as 3a
 
 
 class Request(NamedTuple):
@@ -144,19 +145,31 @@ def _number(text: str) -> float | None:
     return np.nan if not text or _DASH.fullmatch(text) else values.number(re.sub(r"^([+-]?)(?=[.,])", r"\g<1>0", text))
 
 
+def _numbers(texts: list[str], place: str) -> dict[str, float] | None:
+    """Each distinct text's number, or None if they are categories, as the stages 1, 2, 3a and 3b are."""
+    with_commas = [text for text in texts if "," in text]
+    has_decimal_commas = not all(map(_THOUSANDS.fullmatch, with_commas))
+    numbers = {text: number for text in texts if (number := _number(text)) is not None and not np.isinf(number)}
+    for text in texts:
+        if _THOUSANDS.fullmatch(text) and (text not in numbers or ("," in text and not has_decimal_commas)):
+            raise Refusal(f"{place}: '{text}' may have a separator of thousands. Write the numbers without one.")
+    if not (strays := [text for text in texts if text not in numbers]):
+        return numbers
+    known = [number for number in numbers.values() if not np.isnan(number)]
+    if len(known) > len(strays) and any(number % 1 or abs(number) > _LARGEST_CODE for number in known):
+        raise Refusal(
+            f"{place}: '{strays[0][:60]}' is no number, unlike most of its values. Correct it, or give --missing "
+            f"{quote(strays[0][:60])}. If the numbers are names, put a letter before each."
+        )
+    return None
+
+
 def _covariate(name: str, texts: Array, source: str, options: ReadOptions) -> tuple[tuple[str, ...], Array]:
     """Its categories, the commonest first, or none if it holds numbers; and each row's value."""
     counts = Counter(texts.tolist())
-    numbers = {text: _number(text) for text in counts}
-    strays = [text for text, number in numbers.items() if number is None or np.isinf(number)]
-    if not any(matching(known, [name]) for known in options.categorical):
-        if not strays:
-            return (), np.array([*map(numbers.__getitem__, texts.tolist())], np.float64)
-        if len(counts) - len(strays) > max(_FEWEST_MEASURED, len(strays)):
-            raise Refusal(
-                f"{source}, column {name}: '{strays[0][:60]}' is no number, unlike most of its values. Correct it, or "
-                f"give --missing {quote(strays[0][:60])}."
-            )
+    is_categorical = any(matching(known, [name]) for known in options.categorical)
+    if not is_categorical and (numbers := _numbers(list(counts), f"{source}, column {name}")) is not None:
+        return (), np.array([*map(numbers.__getitem__, texts.tolist())], np.float64)
     levels = sorted(counts.keys() - {NO_GROUP}, key=lambda level: (-counts[level], level))
     if len(levels) > MOST_CATEGORIES:
         raise TooLarge(

@@ -113,6 +113,12 @@ def test_codes_and_thresholds(read):
     np.testing.assert_array_equal(cut.values[:, 0], [NAN, 1, 0])
 
 
+def test_numbers_and_categories_as_people_write_them(read):
+    covariates = read("stage;kg;A\n1;70,5;1\n2;1,250;0\n3a;#DIV/0!;1\n", covariate=["stage", "kg"]).covariates
+    assert covariates.levels == (("1", "2", "3a"), ())
+    np.testing.assert_array_equal(covariates.values[:, 1], [70.5, 1.25, NAN])
+
+
 def test_new_rows_keep_a_fits_categories():
     rows = pd.DataFrame({"stage": [2, 1, 2], "A": [1, 0, 1]})
     assert read_records(rows, NewRows(covariate="stage", categories=["stage"])).covariates.levels == (("2", "1"),)
@@ -130,6 +136,9 @@ NAMES = "site,A,B\n" + "".join(f"s{i},1,0\n" for i in range(51))
         (MAF, {"metadata": "who,age\nx,1\n", "covariate": "age"}, "no column holds the names of the records"),
         (MAF, {"metadata": 3}, "a path or a DataFrame"),
         (AGES, {"covariate": "age"}, "'>89' is no number.*--missing '>89'"),
+        ("kg,A\n70.5,1\n80,0\nabout 60,1\n", {"covariate": "kg"}, "'about 60' is no number"),
+        ("cd4\tA\n980\t1\n1,250\t0\n", {"covariate": "cd4"}, "'1,250' may have a separator of thousands"),
+        ("cd4;A\n980,5;1\n1.250,5;0\n", {"covariate": "cd4"}, "'1.250,5' may have a separator of thousands"),
         (NAMES, {"covariate": "site"}, "51 categories.*the limit is 50"),
         ("id,t,age,A\np,1,30,0\np,2,31,1\n", {"id": "id", "time": "t", "covariate": "age"}, "p has two values of age"),
         (TABLE, {"cluster": "ST", "tree": "tree.nwk"}, "--cluster is for relatives with no tree"),
