@@ -137,19 +137,18 @@ class OnTree(Observation):
         (theta, rules, is_pairwise), n_sweeps = chain.nearest_rates(), SAMPLE_SIZES.sweeps
         if not is_pairwise:
             raise TooLarge("histories on a tree can be sampled only under the L² rates")
-        sampler = HistorySampler(forest, rules, self.onset, np.random.default_rng(0))
-        present, changes = np.zeros(sampler.present.shape), np.zeros((2, forest.n_traits))
+        sampler, n = HistorySampler(forest, rules, np.random.default_rng(0)), forest.n_traits
+        for _ in range(SAMPLE_SIZES.burn_in):
+            sampler.sweep(theta, self)
+        sums, changes = np.zeros((n, 2, len(forest.parents))), np.zeros(2 * n)
         onward: Counter[bytes] = Counter()
-        for sweep in range(-SAMPLE_SIZES.burn_in, n_sweeps):
-            sampler.sweep(theta, self.loss_rates, self.error_rates)
-            tally = sampler.tally(theta, self.loss_rates, self.onset)
-            if sweep >= 0:
-                present += sampler.present / n_sweeps
-                changes += np.array([tally.gains.sum(axis=0), tally.losses.sum(axis=0)]) / n_sweeps
-                onward.update(map(bytes, tally.states.repeat(tally.gains.sum(axis=1), axis=0)))
+        for _ in range(n_sweeps):
+            history = sampler.sweep(theta, self, sums)
+            changes += np.bincount(history.trait + n * history.is_gain, minlength=2 * n) / n_sweeps
+            onward.update(sampler.states_before_changes()[history.is_gain].view(f"V{n}").ravel().tolist())
         states = np.frombuffer(b"".join(onward), np.bool_).reshape(-1, forest.n_traits)
         gains_there = np.array([*onward.values()]) / n_sweeps
-        return Ancestry(present.T.clip(0, 1), changes[0], changes[1], states, gains_there, False)
+        return Ancestry((sums[:, 0].T / n_sweeps).clip(0, 1), changes[n:], changes[:n], states, gains_there, False)
 
     def log_likelihoods(self, chain: Process, scoring: Scoring) -> Array:
         """Of each series, or of the whole tree, shared equally among its pairs."""

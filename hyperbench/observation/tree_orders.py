@@ -116,15 +116,12 @@ def _count(parents: Array, history: History, recorded: Array, weights: Array) ->
 
 def _histories(forest: Forest, chains: Sequence[Process], rng: np.random.Generator) -> Iterator[History]:
     """One run of the Gibbs sampler, with a sweep under each of these chains in turn. They are of one kind."""
-    sampler = HistorySampler(forest, chains[0].nearest_rates().rules, cast(OnTree, chains[0].observation).onset, rng)
+    sampler = HistorySampler(forest, chains[0].nearest_rates().rules, rng)
     for chain in chains:
         (theta, _, is_pairwise), observation = chain.nearest_rates(), cast(OnTree, chain.observation)
         if not is_pairwise:
             raise TooLarge("histories on a tree can be sampled only under the L² rates")
-        sampler.sweep(theta, observation.loss_rates, observation.error_rates)
-        if observation.onset is not None:
-            sampler.tally(theta, observation.loss_rates, observation.onset)
-        yield sampler.history
+        yield sampler.sweep(theta, observation)
 
 
 def _counts(

@@ -1,12 +1,11 @@
-"""The sampled route: Gibbs sampling with data augmentation (Tanner & Wong 1987, JASA 82:528).
-
-It draws the histories given the rates, and then the rates given the histories. Given a whole history, each log rate is
-that of a Poisson count under a normal prior, and gets a Metropolis-Hastings step.
-"""
+"""The sampled route: independent chains of `gibbs`, their held-out score, and the estimate that they give."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -15,13 +14,12 @@ from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
 from hyperbench.errors import Refusal
 from hyperbench.inference import mixing
-from hyperbench.kernels.compile import kernel
-from hyperbench.kernels.tree_histories import Proposals
+from hyperbench.kernels.tree_histories import eras_of
 from hyperbench.models.mixture import Mixture
-from hyperbench.observation.pruning import recording_chances
-from hyperbench.observation.tree_sampler import HistorySampler, Tally
+from hyperbench.observation.tree_sampler import gates_of, no_changes, shape_of
 from hyperbench.plugins.contracts import Context, Draws, Estimate, Mixing
-from hyperbench_methods.mk.exact import ERRORS, LOG_ONSET, LOG_SCALE, Prior
+from hyperbench_methods.mk import gibbs
+from hyperbench_methods.mk.exact import CLOCK_MEANS, CLOCK_SDS, ERRORS, LOG_ONSET, LOG_SCALE, Normal, Prior
 
 
 @dataclass(frozen=True)
@@ -33,106 +31,28 @@ class Constants:
     most_exact_traits: int = 12  # even if route=exact is asked for
     first_sweeps: int = 150  # of each chain, before they are first compared
     first_scale: float = 0.5  # of the influences, if it is learned
+    clock_dispersion: float = 0.4  # the standard deviation by which chains' starts differ in a clock's coefficient
     most_influences: int = 10_000  # that are fitted. Few lineages say what a rare trait does
     # On a typical branch. A faster loss leaves no trace in the tips, yet each must be drawn.
     most_log_loss: float = math.log(8)
+    # A sweep costs in proportion to the cells: the traits times the nodes and apparent gains. Small trees say least
+    # about the rates and so mix most slowly, in up to 100 sweeps where a large one takes 5. They get more sweeps, both
+    # in an iteration and in the pilot run that judges a start: so many cells' worth, within these bounds.
+    iteration_cells: float = 3e5
+    iteration_sweeps: tuple[int, int] = (1, 10)
+    pilot_cells: float = 2.5e6
+    pilot_sweeps: tuple[int, int] = (40, 300)
+    # A pilot run is decisively behind a held-out score if it is short of it by so many nats and this share of it. The
+    # share is twice the spread of runs in one mode.
+    decisive_nats: float = 10.0
+    decisive_share: float = 0.02
 
 
 CONSTANTS = Constants()
 
 
-@kernel
-def _log_density(step: float, count: float, expected: float, mean: float, precision: float) -> float:
-    return count * step - expected * math.exp(step) - precision * (step - mean) ** 2 / 2
-
-
-@kernel
-def shift(count: float, expected: float, mean: float, precision: float, rng: np.random.Generator) -> float:
-    """A change δ in a log rate, whose log density is count · δ - expected · e^δ - precision · (δ - mean)² / 2.
-
-    It is one Metropolis-Hastings step from 0, with a logistic proposal about the mode, whose tails are the heavier.
-    """
-    # Both starts lie above the mode, from where Newton's steps cannot overshoot.
-    mode = mean + count / precision
-    if expected > 0:
-        mode = min(mode, max(mean, math.log(max(count, 1e-9) / expected)))
-    for _ in range(50):
-        rate = expected * math.exp(min(mode, 700.0))
-        step = (count - rate - precision * (mode - mean)) / (rate + precision)
-        mode += step
-        if step > -1e-3:
-            break
-    width = 0.6 / math.sqrt(expected * math.exp(mode) + precision)
-    u = max(rng.random(), 1e-300)
-    proposed, here = mode + width * math.log(u / (1 - u)), abs(mode / width)
-    ratio = _log_density(proposed, count, expected, mean, precision) - _log_density(
-        0.0, count, expected, mean, precision
-    )
-    ratio += -here - 2 * math.log1p(math.exp(-here)) - math.log(u * (1 - u))
-    return proposed if np.log(rng.random()) < ratio else 0.0
-
-
-@kernel
-def _column_sums(expected: Array, rows: Array) -> Array:
-    sums = np.zeros(expected.shape[1])
-    for row in rows:
-        for j in range(len(sums)):
-            sums[j] += expected[row, j]
-    return sums
-
-
-@kernel
-def _scale(expected: Array, rows: Array, steps: Array) -> None:
-    factors = np.exp(steps)
-    for row in rows:
-        for j in range(len(factors)):
-            expected[row, j] *= factors[j]
-
-
-@kernel
-def draw_theta(
-    theta: Array,
-    sources: Array,
-    states: Array,
-    expected: Array,
-    counts: Array,
-    level: float,
-    precisions: tuple[float, float],
-    rng: np.random.Generator,
-) -> None:
-    """Update θ in place: the base rates, and the rows of the traits `sources`.
-
-    states: (n, L). expected: (n, L), the time in each state times each gain rate.
-    counts: (L, L), the gains of j while i was there, with all gains of j on the diagonal.
-    level: the prior mean of a base rate. precisions: the prior's, of a base rate and of an influence.
-    """
-    n, (of_base, of_influence) = len(theta), precisions
-    steps, every = np.zeros(n), np.arange(len(states))
-    sums = _column_sums(expected, every)
-    for j in range(n):
-        steps[j] = shift(counts[j, j], sums[j], level - theta[j, j], of_base, rng)
-        theta[j, j] += steps[j]
-    _scale(expected, every, steps)
-    for i in sources:
-        having = np.flatnonzero(states[:, i])
-        sums, steps[i] = _column_sums(expected, having), 0
-        for j in range(n):
-            if j != i:
-                steps[j] = shift(counts[i, j], sums[j], -theta[i, j], of_influence, rng)
-                theta[i, j] += steps[j]
-        _scale(expected, having, steps)
-        if 3 * len(having) < len(states):
-            continue
-        # A common trait's influence is tied to the base rate, so they also move against each other.
-        lacking = np.flatnonzero(~states[:, i])
-        sums, both = _column_sums(expected, lacking), of_base + of_influence
-        for j in range(n):
-            if j != i:
-                mean = (of_base * (level - theta[j, j]) + of_influence * theta[i, j]) / both
-                steps[j] = shift(counts[j, j] - counts[i, j], sums[j], mean, both, rng)
-                theta[j, j] += steps[j]
-                theta[i, j] -= steps[j]
-        _scale(expected, lacking, steps)
+_GROUPS = ("base_rates", "losses", *ERRORS)  # in the order of the rows of `gibbs.Point.logs`
+_NO_SUMS = np.zeros((0, 2, 0))
 
 
 def _sources(forest: Forest) -> Array:
@@ -141,162 +61,207 @@ def _sources(forest: Forest) -> Array:
     return np.sort(common[: CONSTANTS.most_influences // forest.n_traits])
 
 
+def _apparent_gains(prior: Prior) -> Array:
+    """(L,): about how often each trait is gained on the reconstructed branches."""
+    forest = prior.at.forest
+    return np.asarray(np.exp(prior.start[prior.at.base_rates]) * forest.lengths.sum() / forest.typical)
+
+
+def _problem(prior: Prior, learn_scale: bool) -> gibbs.Problem:
+    at, forest, groups = prior.at, prior.at.forest, [prior.groups.get(name) for name in _GROUPS]
+    levels = [group.level if group else Normal(0, 1) for group in groups] + [LOG_ONSET, LOG_SCALE]
+    lengths, features, total_length = forest.lengths / forest.typical, np.zeros((0, 0)), 0.0
+    if at.family.relaxed:
+        features, total_length = at.features.values * at.features.real[:, None], at.features.total_length
+    return gibbs.Problem(
+        shape_of(forest, at.family.root),
+        gates_of(at.family.rules, forest.n_traits),
+        lengths,
+        features,
+        total_length,
+        _sources(forest),
+        np.array([*(group is not None for group in groups), len(prior.start[at.onset]) > 0, learn_scale]),
+        np.array([level.mean for level in levels], np.float64),
+        np.array([level.sd for level in levels], np.float64),
+        np.array([group.sd if group else 1.0 for group in groups]),
+        np.r_[0, CLOCK_MEANS],
+        np.r_[prior.groups["base_rates"].level.sd, CLOCK_SDS],
+        (_apparent_gains(prior) + 4) ** -0.5,
+        CONSTANTS.most_log_loss,
+    )
+
+
 class _Chain:
-    """It yields x, with the scale of the influences at its end, after each sweep.
+    """It starts at x. Iterating gives x after each sweep, with the scale of the influences at its end."""
 
-    Chains start in pairs, whose parameters are moved from the prior's start at random in opposite directions.
-    """
+    def __init__(self, prior: Prior, problem: gibbs.Problem, x: Array, scale: float, rng: np.random.Generator) -> None:
+        self.prior, self.problem, self.rng, at, n = prior, problem, rng, prior.at, prior.at.forest.n_traits
+        losses = x[at.losses].clip(max=CONSTANTS.most_log_loss) if at.family.reversible else np.full(n, -np.inf)
+        logs = np.vstack([x[at.base_rates], losses, scipy.special.logit(2 * at.error_rates(x))])
+        levels, clock = np.r_[logs.mean(axis=1), x[at.onset].sum(), math.log(scale)], at.relaxed_clock(x)
+        influences = at.theta(x) * (1 - np.eye(n)) * np.isin(np.arange(n), problem.sources)[:, None]
+        coefficients = np.zeros(0) if clock is None else np.r_[clock.log_mean, clock.log_odds]
+        self.point = gibbs.Point(influences, logs, levels, coefficients)
+        self.history, self.sweeps = no_changes(at.forest), 0
 
-    def __init__(self, prior: Prior, scale: float | None, seed: int, number: int) -> None:
-        self.prior, self.at, self.rng = prior, prior.at, np.random.default_rng([seed, number, 1])
-        self.learn, self.scale, n = scale is None, scale or CONSTANTS.first_scale, prior.at.forest.n_traits
-        self.sources, widths = _sources(self.at.forest), np.ones(self.at.size)
-        self.at.theta(widths)[:] = np.isin(np.arange(n), self.sources)[:, None] * min(self.scale, 2 / n**0.5)
-        widths[self.at.base_rates] = 1
-        self.x = prior.start + (-1) ** number * np.random.default_rng([seed, number // 2]).normal(0, widths)
-        self.x[self.at.losses] = self.x[self.at.losses].clip(max=CONSTANTS.most_log_loss)
-        self.levels = {name: group.level.mean for name, group in prior.groups.items()}
-        self.sampler = HistorySampler(self.at.forest, self.at.family.rules, self.at.observation(self.x).onset, self.rng)
-        self.sweeps, self.forbidden_gains = 0, 0
-
-    def _propose(self) -> tuple[Array, Proposals]:
-        """Another x, in which each trait has moved its loss rate, with its gains or alone, or one error rate."""
-        at, rng, n = self.at, self.rng, self.at.forest.n_traits
-        moves = [("base_rates", "losses"), ("losses",)] if at.family.reversible else [("base_rates",)]
-        if at.family.noise.estimate:
-            moves += [(name,) for name in ERRORS]
-        other, ratios, steps = self.x.copy(), np.zeros(n), rng.normal(size=n) * rng.choice([0.3, 1.0], n)
-        for name in moves[self.sweeps % len(moves)]:
-            places, sd, _ = self.prior.groups[name]
-            ratios -= steps * (other[places] - self.levels[name] + steps / 2) / sd**2
-            other[places] += steps
-        if at.family.reversible:
-            ratios[other[at.losses] > CONSTANTS.most_log_loss] = -np.inf
-        paces, observation = np.exp(other[at.base_rates] - self.x[at.base_rates]), at.observation(other)
-        return other, Proposals(paces, observation.loss_rates, recording_chances(observation.error_rates), ratios)
-
-    def _draw_gains(self, tally: Tally) -> None:
-        at, theta, n = self.at, self.at.theta(self.x), self.at.forest.n_traits
-        rates = self.sampler.gain_rates(theta, tally.states)
-        gains = np.where(rates > 0, tally.gains, 0.0)
-        self.forbidden_gains = int(tally.gains.sum() - gains.sum())
-        counts = tally.states.T.astype(np.float64) @ gains + np.diag(gains.sum(axis=0))
-        expected = rates * (tally.time / at.forest.typical)[:, None]
-        precisions = self.prior.groups["base_rates"].sd ** -2, self.scale**-2
-        draw_theta(theta, self.sources, tally.states, expected, counts, self.levels["base_rates"], precisions, self.rng)
-        if self.learn:
-            # In terms of log(1 / scale²), the influences' density is that of a Poisson count.
-            squares, now = (theta**2).sum() - (theta.diagonal() ** 2).sum(), -2 * np.log(self.scale)
-            mean, precision = -2 * LOG_SCALE.mean - now, (2 * LOG_SCALE.sd) ** -2
-            self.scale *= np.exp(
-                -shift(len(self.sources) * (n - 1) / 2, squares / self.scale**2 / 2, mean, precision, self.rng) / 2
-            )
-
-    def _draw_losses(self, tally: Tally) -> None:
-        logs, counts = self.x[self.at.losses], tally.losses.sum(axis=0).astype(np.float64)
-        at_risk, (_, sd, level) = tally.time @ tally.states / self.at.forest.typical, self.prior.groups["losses"]
-        for j, now in enumerate(logs):
-            step = shift(counts[j], at_risk[j] * np.exp(now), self.levels["losses"] - now, sd**-2, self.rng)
-            if now + step <= CONSTANTS.most_log_loss:
-                logs[j] += step
-        # With few losses the rates and their level hold each other in place, so they also move together.
-        step = shift(counts.sum(), at_risk @ np.exp(logs), level.mean - self.levels["losses"], level.sd**-2, self.rng)
-        if logs.max() + step <= CONSTANTS.most_log_loss:
-            logs += step
-            self.levels["losses"] += step
-
-    def _draw_errors(self, name: str, wrong: Array, right: Array) -> None:
-        """Metropolis steps: for each trait, and then for all together with their level."""
-        (places, sd, level), rng = self.prior.groups[name], self.rng
-
-        def gain(steps: Array | float) -> Array:
-            before, after = scipy.special.expit(self.x[places]) / 2, scipy.special.expit(self.x[places] + steps) / 2
-            return np.asarray(wrong * np.log(after / before) + right * np.log((1 - after) / (1 - before)))
-
-        steps = 2 * rng.normal(size=len(places)) / np.sqrt(wrong + sd**-2)
-        ratios = gain(steps) - steps * (self.x[places] - self.levels[name] + steps / 2) / sd**2
-        self.x[places] += steps * (ratios > -rng.exponential(size=len(places)))
-        step = 2 * rng.normal() / np.sqrt(wrong.sum() + level.sd**-2)
-        if gain(step).sum() - step * (self.levels[name] - level.mean + step / 2) / level.sd**2 > -rng.exponential():
-            self.x[places] += step
-            self.levels[name] += step
-
-    def _draw_levels(self) -> None:
-        for name, (places, sd, level) in self.prior.groups.items():
-            precision = len(places) / sd**2 + level.sd**-2
-            mean = (self.x[places].sum() / sd**2 + level.mean / level.sd**2) / precision
-            self.levels[name] = self.rng.normal(mean, precision**-0.5)
-
-    def _draw_onset(self) -> None:
-        """Its inverse is the rate of the exponential times."""
-        forest, now = self.at.forest, self.x[self.at.onset][0]
-        expected = self.sampler.lengths[forest.roots].sum() / forest.typical * np.exp(-now)
-        count = float(len(forest.roots))
-        self.x[self.at.onset] -= shift(count, expected, now - LOG_ONSET.mean, LOG_ONSET.sd**-2, self.rng)
-
-    def _sweep(self) -> None:
-        at, observation, (other, proposals) = self.at, self.at.observation(self.x), self._propose()
-        accepted = self.sampler.sweep(
-            at.model(self.x).theta, observation.loss_rates, observation.error_rates, proposals
-        )
-        for places, _, _ in self.prior.groups.values():
-            self.x[places[accepted]] = other[places[accepted]]
-        tally = self.sampler.tally(at.model(self.x).theta, at.observation(self.x).loss_rates, observation.onset)
-        self._draw_gains(tally)
-        if at.family.reversible:
-            self._draw_losses(tally)
-        if at.family.noise.estimate:
-            for true, name in enumerate(ERRORS):
-                self._draw_errors(name, tally.recordings[true, 1 - true], tally.recordings[true, true])
-        if at.forest.is_series:
-            self._draw_onset()
-        self._draw_levels()
+    def sweep(self, sums: Array = _NO_SUMS) -> Array:
+        """`sums` are those of `tree_histories.sweep`."""
+        at, (influences, logs, levels, clock) = self.prior.at, self.point
+        # At first the rates wait for a history that is like one of theirs.
+        for learn in (True,) if self.sweeps else (False, False, False, True):
+            self.history = gibbs.sweep(self.problem, self.point, self.history, learn, sums, self.rng)
+        self.sweeps += 1
+        x = np.empty(at.size + 1)
+        x[at.thetas], x[at.onset], x[at.clock] = influences.ravel(), levels[gibbs.ONSET], clock[1:]
+        for name, group in self.prior.groups.items():
+            x[group.places] = logs[_GROUPS.index(name)]
+        x[-1] = math.exp(levels[gibbs.SCALE])
+        return x
 
     def __iter__(self) -> Iterator[Array]:
         while True:
-            self._sweep()
-            self.sweeps += 1
-            yield np.r_[self.x, self.scale]
+            yield self.sweep()
+
+    def breaks_constraints(self) -> bool:
+        at, history = self.prior.at, self.history
+        if at.family.rules is None:
+            return False
+        eras = eras_of(at.forest.parents, history, gibbs.model_at(self.problem, self.point))
+        permitted = at.family.rules.permits(eras.states[eras.before])
+        return not permitted[history.is_gain, history.trait[history.is_gain]].all()
+
+
+class _Pilot(NamedTuple):
+    """A short run, with its held-out score and its mean x."""
+
+    chain: _Chain
+    held_out: float
+    x: Array
+
+
+def _behind(score: float, other: float) -> bool:
+    return score < other - CONSTANTS.decisive_nats - CONSTANTS.decisive_share * abs(other)
+
+
+def _pilot(chain: _Chain, n_sweeps: int, to_reach: float) -> _Pilot:
+    """The first quarter is dropped, and a run that is decisively behind `to_reach` half way through ends there.
+
+    A tip's score is its pseudo-likelihood (Besag 1975, Statistician 24:179): the sum over its values of the log
+    probability of each, given all other values on the tree. That probability is the harmonic mean of those given the
+    chain's parameters and the other traits' histories (Gelfand & Dey 1994, J R Stat Soc B 56:501), so nothing is
+    refitted.
+    """
+    forest, burn_in = chain.prior.at.forest, n_sweeps // 4
+    sums, total = np.zeros((forest.n_traits, 2, len(forest.parents))), np.zeros(chain.prior.at.size + 1)
+    for _ in range(max(burn_in, 1)):
+        chain.sweep()
+    for kept in range(1, n_sweeps - burn_in + 1):
+        total += chain.sweep(sums)
+        if kept in (burn_in, n_sweeps - burn_in):
+            held_out = -float(np.log(sums[:, 1] / kept).sum())
+            if _behind(held_out, to_reach):
+                break
+    return _Pilot(chain, held_out, total[:-1] / kept)
+
+
+class SampledCandidate:
+    """Chains of one model, as a `Candidate`. An iteration is one sweep of one chain, or several of a small tree.
+
+    starts: each gets a pilot run. With none, there is no `x` or `held_out`, and all chains start about the prior's.
+    scale: the standard deviation of the influences, or None to learn it.
+    to_reach: a pilot run is cut short once it has no prospect of this held-out score.
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        starts: Sequence[Array],
+        scale: float | None,
+        max_iterations: int,
+        context: Context,
+        to_reach: float = -np.inf,
+    ) -> None:
+        self.prior, self.at, self.context, forest = prior, prior.at, context, prior.at.forest
+        self._problem, self._scale = _problem(prior, scale is None), scale or CONSTANTS.first_scale
+        cells = forest.n_traits * (len(forest.parents) + _apparent_gains(prior).sum())
+        self._stride = int(np.clip(CONSTANTS.iteration_cells / cells, *CONSTANTS.iteration_sweeps))
+        self._most_sweeps = max_iterations * self._stride
+        n_sweeps = int(np.clip(CONSTANTS.pilot_cells / cells, *CONSTANTS.pilot_sweeps))
+        run = partial(_pilot, n_sweeps=min(n_sweeps, self._most_sweeps // 4 + 1), to_reach=to_reach)
+        chains = [self._chain(start, number) for number, start in enumerate(starts)]
+        with ThreadPoolExecutor(context.threads) as pool:
+            pilots = sorted(pool.map(run, chains), key=lambda pilot: -pilot.held_out)
+        self.x: Array = pilots[0].x if pilots else prior.start
+        self.held_out = pilots[0].held_out if pilots else np.nan
+        # Those in a mode that is about as good as the best go on, but at least two chains start afresh.
+        self._chains = [pilot.chain for pilot in pilots if not _behind(pilot.held_out, self.held_out)][:2]
+        self._check_constraints([pilot.chain for pilot in pilots], CONSTANTS.pilot_sweeps[0])
+
+    def _chain(self, x: Array, *number: int) -> _Chain:
+        return _Chain(self.prior, self._problem, x, self._scale, np.random.default_rng([self.context.seed, *number]))
+
+    def _dispersed(self, number: int) -> _Chain:
+        """Chains start in pairs, whose parameters are moved at random in opposite directions.
+
+        θ, which decides the orders, is moved from the prior's start and knows nothing of the pilot runs.
+        """
+        at, centre, widths = self.at, self.x.copy(), np.ones(self.at.size)
+        centre[at.thetas], widths[at.thetas] = (
+            self.prior.start[at.thetas],
+            min(self._scale, 2 / at.forest.n_traits**0.5),
+        )
+        widths[at.base_rates], widths[at.clock] = 1, CONSTANTS.clock_dispersion
+        moves = np.random.default_rng([self.context.seed, number // 2, 2]).normal(0, widths)
+        return self._chain(centre + (-1) ** number * moves, number, 1)
+
+    @staticmethod
+    def _check_constraints(chains: Sequence[_Chain], fewest_sweeps: int) -> None:
+        if chains and all(chain.sweeps >= fewest_sweeps and chain.breaks_constraints() for chain in chains):
+            raise Refusal("the records are impossible under the constraints. Relax them, or set estimate_errors=true")
+
+    def estimate(self, n_draws: int) -> Estimate:
+        """The posterior mean, from independent chains."""
+        at, forest, rng = self.at, self.at.forest, np.random.default_rng(self.context.seed)
+        chains = [*self._chains, *map(self._dispersed, range(len(self._chains), mixing.CONSTANTS.n_chains))]
+        per_trait = np.arange(at.losses.start, at.errors.stop)
+        orders = mixing.Orders(forest.states, at.family.rules, lambda x: at.model(x[:-1]), per_trait)
+        sample = mixing.run_chains(
+            lambda number: iter(chains[number] if number < len(chains) else self._dispersed(number)),
+            orders,
+            size=at.size + 1,
+            first_length=CONSTANTS.first_sweeps,
+            max_iterations=self._most_sweeps,
+            n_draws=n_draws,
+            threads=self.context.threads,
+        )
+        self._check_constraints(chains, CONSTANTS.first_sweeps)
+        means = sample.draws.mean(axis=1)
+        members, draws = sample.summary(orders.symmetrised(means.mean(axis=0)), means, orders, n_draws, rng)
+        mean, n = members.mean(axis=0), forest.n_traits
+        model, models = at.model(mean[:-1]), [at.model(x[:-1]) for x in np.resize(draws, (n_draws, len(mean)))]
+        influences = np.array([draw.theta for draw in models]).reshape(-1, n, n)
+        left_out = (influences == 0) & ~np.eye(n, dtype=np.bool_)
+        influences[left_out] = rng.normal(0, mean[-1], left_out.sum())  # they are not known to be 0
+        return Estimate(
+            # A mixture's ancestors are those of its first member, so the mean stands there, with next to no weight.
+            Mixture([model, *map(orders.model, members)], [1e-9, *np.ones(len(members))])
+            if len(members) > 1
+            else model,
+            sample.mixed,
+            sample.stop_reason,
+            math.ceil(sample.iterations / self._stride),
+            trace=sample.trace | {"iteration": np.ceil(sample.trace["iteration"] / self._stride)},
+            details={
+                "route": "sampled",
+                "influence_scale": float(mean[-1]),
+                "estimate": "mixture" if len(members) > 1 else "mean",
+            },
+            chosen={"influence_scale": float(np.clip(mean[-1], 0.01, 10))},
+            draws=Draws(models, "posterior", influences) if models else None,
+            influence=model.theta,
+            mixing=Mixing(**sample.diagnosis._asdict()),
+        )
 
 
 def fit_by_sampling(prior: Prior, scale: float | None, max_iterations: int, n_draws: int, context: Context) -> Estimate:
-    """The posterior mean, from independent chains. An iteration is a sweep of one of them."""
-    at, forest, rng = prior.at, prior.at.forest, np.random.default_rng(context.seed)
-    chains = [_Chain(prior, scale, context.seed, number) for number in range(mixing.CONSTANTS.n_chains)]
-    per_trait = np.arange(at.losses.start, at.errors.stop)
-    orders = mixing.Orders(forest.states, at.family.rules, lambda x: at.model(x[:-1]), per_trait)
-    sample = mixing.run_chains(
-        lambda number: iter(chains[number] if number < len(chains) else _Chain(prior, scale, context.seed, number)),
-        orders,
-        size=at.size + 1,
-        first_length=CONSTANTS.first_sweeps,
-        max_iterations=max_iterations,
-        n_draws=n_draws,
-        threads=context.threads,
-    )
-    if all(chain.sweeps >= CONSTANTS.first_sweeps and chain.forbidden_gains for chain in chains):
-        raise Refusal("the records are impossible under the constraints. Relax them, or set estimate_errors=true")
-    means = sample.draws.mean(axis=1)
-    members, draws = sample.summary(orders.symmetrised(means.mean(axis=0)), means, orders, n_draws, rng)
-    mean, n = members.mean(axis=0), forest.n_traits
-    model, models = at.model(mean[:-1]), [at.model(x[:-1]) for x in draws]
-    influences = np.array([draw.theta for draw in models]).reshape(-1, n, n)
-    left_out = (influences == 0) & ~np.eye(n, dtype=np.bool_)
-    influences[left_out] = rng.normal(0, mean[-1], left_out.sum())  # they are not known to be 0
-    return Estimate(
-        # A mixture's ancestors are those of its first member, so the mean stands there, with next to no weight.
-        Mixture([model, *map(orders.model, members)], [1e-9, *np.ones(len(members))]) if len(members) > 1 else model,
-        sample.mixed,
-        sample.stop_reason,
-        sample.iterations,
-        trace=sample.trace,
-        details={
-            "route": "sampled",
-            "influence_scale": float(mean[-1]),
-            "estimate": "mixture" if len(members) > 1 else "mean",
-        },
-        chosen={"influence_scale": float(np.clip(mean[-1], 0.01, 10))},
-        draws=Draws(models, "posterior", influences) if models else None,
-        influence=model.theta,
-        mixing=Mixing(**sample.diagnosis._asdict()),
-    )
+    return SampledCandidate(prior, [], scale, max_iterations, context).estimate(n_draws)
