@@ -29,7 +29,7 @@ class Constants:
     always_exact_traits: int = 7  # up to here, a branch costs less to sum over than to sample
     exact_work: float = 5e10  # past that, the most multiplications of an exact fit: about half a minute
     most_exact_traits: int = 12  # even if route=exact is asked for
-    first_sweeps: int = 150  # of each chain, before they are first compared
+    first_sweeps: int = 150  # of each chain, before they are first compared, or twice a pilot run's if more
     first_scale: float = 0.5  # of the influences, if it is learned
     clock_dispersion: float = 0.4  # the standard deviation by which chains' starts differ in a clock's coefficient
     most_influences: int = 10_000  # that are fitted. Few lineages say what a rare trait does
@@ -187,6 +187,7 @@ class SampledCandidate:
         self._stride = int(np.clip(CONSTANTS.iteration_cells / cells, *CONSTANTS.iteration_sweeps))
         self._most_sweeps = max_iterations * self._stride
         n_sweeps = int(np.clip(CONSTANTS.pilot_cells / cells, *CONSTANTS.pilot_sweeps))
+        self._first_sweeps = max(CONSTANTS.first_sweeps, 2 * n_sweeps)
         run = partial(_pilot, n_sweeps=min(n_sweeps, self._most_sweeps // 4 + 1), to_reach=to_reach)
         chains = [self._chain(start, number) for number, start in enumerate(starts)]
         with ThreadPoolExecutor(context.threads) as pool:
@@ -229,7 +230,7 @@ class SampledCandidate:
             lambda number: iter(chains[number] if number < len(chains) else self._dispersed(number)),
             orders,
             size=at.size + 1,
-            first_length=CONSTANTS.first_sweeps,
+            first_length=self._first_sweeps,
             max_iterations=self._most_sweeps,
             n_draws=n_draws,
             threads=self.context.threads,
