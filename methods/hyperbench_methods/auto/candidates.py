@@ -44,6 +44,9 @@ class Constants:
     influence_spreads: tuple[float, ...] = (1.0, 0.15, 0.4, 2.2, 5.0)
     departure_spreads: tuple[float, ...] = (1.0, 0.35, 2.5)
     correlation: float = 0.2  # of the two influences within a pair of traits
+    # These two were chosen by the log loss of the design sets' observed orders, with each set left out in turn.
+    lateness: float = 2.0  # see `NormalPrior`; 1 is none
+    start_spread: float = 3.0  # of the pace at which a clock leaves the state with no trait; wide enough to be free
 
     # The weights. Held-out scores are divided by the temperature, since they are noisy, and picking by them outright
     # is confidently wrong too often.
@@ -86,8 +89,8 @@ def prior(records: Records, likelihood: RateLikelihood, influence: float, depart
     if likelihood.family.sampling == "clock":
         odds = ((records.states == 1).sum(axis=0) + 0.5) / ((records.states == 0).sum(axis=0) + 0.5)
         level = float(np.log(odds).mean())
-    spreads = Spreads(CONSTANTS.base_spread, influence, departure=departure)
-    return NormalPrior(likelihood, spreads, level, CONSTANTS.correlation)
+    spreads = Spreads(CONSTANTS.base_spread, influence, departure=departure, start=CONSTANTS.start_spread)
+    return NormalPrior(likelihood, spreads, level, CONSTANTS.correlation, CONSTANTS.lateness)
 
 
 class Candidate(NamedTuple):
@@ -142,6 +145,9 @@ class Search:
 
     def pairwise(self, likelihood: ExactLikelihood, penalty: float | None, seed: int) -> list[Candidate]:
         """The L² models. Their likelihood has several modes, above all on a clock, so all starts but one are random."""
+        if likelihood.family.sampling == "clock":
+            family = replace(likelihood.family, free_start=True)
+            likelihood = ExactLikelihood(self.records, family, trellis=likelihood.trellis)
         spreads = CONSTANTS.influence_spreads[: 3 if likelihood.cost > CONSTANTS.cost_for_three_candidates else None]
         priors = [prior(self.records, likelihood, spread) for spread in ([penalty**-0.5] if penalty else spreads)]
         # A log rate sums an influence for each trait, so with many traits the starts are drawn in.
