@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import stats
 
 from hyperbench.arrays import Array, section
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.orders import count_orders
 from hyperbench.data.records import Records, Series
 from hyperbench.experiment import ranking, statistics
@@ -113,7 +114,7 @@ def _runs_by_method(
 
 
 def _by_individual(runs: list[_Run], data: dict[str, Records], measure: str) -> Array:
-    """(3, individuals): each one's number of scores, and their summed loss and rightness.
+    """(3, individuals): each one's number of scores, and their summed loss and rightness. Relatives make one column.
 
     Seeds on the same data only reshuffle the folds, so they are averaged.
     """
@@ -127,7 +128,9 @@ def _by_individual(runs: list[_Run], data: dict[str, Records], measure: str) -> 
             assert isinstance(records, Series)
             owners, right = records.owners[gaining_visits(records)], np.array([arrays["next_right"] for arrays in same])
         loss = -np.log(chances.clip(LEAST_PROBABILITY, 1)).mean(axis=0)
-        draws.append([np.bincount(owners, values, records.n_records) for values in (None, loss, right.mean(axis=0))])
+        blocks, weights = records.blocks(), record_weights(records)[owners]
+        sums = (weights, weights * loss, weights * right.mean(axis=0))
+        draws.append([np.bincount(blocks[owners], values, blocks.max() + 1) for values in sums])
     totals = np.hstack(draws)
     return np.asarray(totals[:, totals[0] > 0])
 
@@ -147,7 +150,7 @@ def _scores(by_method: dict[str, list[_Run]], data: dict[str, Records], measure:
             scores |= zip((f"{column}_lower", f"{column}_upper"), np.quantile(values[1:], ends), strict=False)
         yield scores | {
             "n_individuals": n,
-            "n_scored": int(n_scored[row, 0]),
+            "n_scored": round(n_scored[row, 0]),
             "saw_orders": runs[0].saw_orders,
             "converged": all(run.converged for run in runs),
             "control": name in CONTROLS,
@@ -161,7 +164,9 @@ def confirmed_orders(counts: Array) -> Array:
 
 def _supported(run: _Run, records: Records) -> dict[str, int]:
     supported = run.arrays["supported"]
-    confirmed = confirmed_orders(count_orders(records.observed_orders(), records.n_traits))
+    confirmed = confirmed_orders(
+        count_orders(records.observed_orders(), records.n_traits, record_weights(records)).round()
+    )
     counted = {"n_supported": supported, "n_confirmed": supported & confirmed, "n_refuted": supported & confirmed.T}
     return {name: int(mask.sum()) for name, mask in counted.items()}
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from hyperbench import machine, memory
 from hyperbench.arrays import Array, prefixed
+from hyperbench.data.clusters import merged, record_weights
 from hyperbench.data.records import Records
 from hyperbench.errors import Refusal
 from hyperbench.experiment import keys
@@ -185,7 +186,8 @@ def _perform_fold(task: Task, number: int, method: Method, announce: Callable[[s
 
 def _score_fold(task: Task, number: int, method: Method, announce: Callable[[str], None]) -> Result:
     records, fold = task.records, task.fold()
-    scored = score_fold(method.for_records(method.usable(records)), records, fold, number, task.seed, announce)
+    fitted_by = method.for_records(merged(method.usable(records)))
+    scored = score_fold(fitted_by, records, fold, number, task.seed, announce)
     arrays = {"scores": scored.scores, "places": scored.places}
     if scored.model and has_observed_orders(records):
         arrays |= fold_predictions(method, scored.model, records, fold, number, task.seed, announce)
@@ -208,6 +210,8 @@ def add_held_out(result: Result, task: Task, folds: list[Result]) -> None:
         fold = task.fold()
         result.arrays |= {"held_out": scores, "blocks": task.records.score_blocks(fold)}
         result.arrays["scored"] = task.records.score_places(fold)
+        if task.records.clusters is not None:
+            result.arrays["weights"] = record_weights(task.records)
 
 
 def _compare_with_truth(result: Result, fit: Fit, truth: Dynamics, metrics: tuple[str, ...]) -> None:

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.orders import count_orders
 from hyperbench.data.records import Kind, Records
 from hyperbench.models.dynamics import Chain, Matrix
@@ -37,10 +38,11 @@ class CommonestFirst(Method):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("snapshots",)
     takes_unknown: ClassVar[bool] = True
+    takes_weights: ClassVar[bool] = True
     control: ClassVar[bool] = True
 
     def fit(self, records: Records, context: Context) -> Estimate:
-        present, absent = ((records.states == value).sum(axis=0) + _PSEUDOCOUNT for value in (1, 0))
+        present, absent = (record_weights(records) @ (records.states == value) + _PSEUDOCOUNT for value in (1, 0))
         shares = present / (present + absent)
         return Estimate(CountedOrders(shares, np.tile(shares[:, None], records.n_traits)))
 
@@ -50,6 +52,7 @@ class ObservedCounts(Method):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("series", "partial orders")
     takes_unknown: ClassVar[bool] = True
+    takes_weights: ClassVar[bool] = True
     control: ClassVar[bool] = True
 
     def skip(self, records: Records) -> str | None:
@@ -60,5 +63,6 @@ class ObservedCounts(Method):
         """A trait's rate is how often it is an individual's first, with no other seen before it."""
         orders, first = records.observed_orders(), records.without_order().states == 1
         first[orders[:, 0], orders[:, 2]] = False
-        wins = count_orders(orders, records.n_traits) + _PSEUDOCOUNT
-        return Estimate(CountedOrders(first.sum(axis=0) + _PSEUDOCOUNT, wins))
+        weights = record_weights(records)
+        wins = count_orders(orders, records.n_traits, weights) + _PSEUDOCOUNT
+        return Estimate(CountedOrders(weights @ first + _PSEUDOCOUNT, wins))

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import effective_records
 from hyperbench.data.orders import CloneTrees
 from hyperbench.data.records import Kind, PartialOrders, Records
 from hyperbench.errors import TooLarge
@@ -213,9 +214,8 @@ class CloneTreeLikelihood(RateLikelihood):
     def cost(self) -> int:
         return len(self._growth.edges) + self._genotypes.size
 
-    def weights(self, chosen: Array | None = None) -> Array:
-        times = 1 if chosen is None else np.bincount(chosen, minlength=self.owners[-1] + 1)[self.owners]
-        return np.bincount(self.terms, times * self._shares)
+    def term_weights(self, by_record: Array) -> Array:
+        return np.bincount(self.terms, by_record[self.owners] * self._shares)
 
     def record_log_likelihoods(self, x: Array) -> Array:
         return np.bincount(self.owners, self._shares * self.term_log_likelihoods(x)[self.terms])
@@ -252,6 +252,7 @@ class TreeMHN(Method):
 
     citation: ClassVar[str] = "Luo, Kuipers & Beerenwinkel 2023, Nat Commun 14:3676"
     kinds: ClassVar[tuple[Kind, ...]] = ("partial orders",)
+    takes_weights: ClassVar[bool] = True
 
     def skip(self, records: Records) -> str | None:
         if not isinstance(records, PartialOrders) or records.clones is None:
@@ -267,7 +268,7 @@ class TreeMHN(Method):
     def fit(self, records: Records, context: Context) -> Estimate:
         assert isinstance(records, PartialOrders)
         recorder, likelihood = Recorder(), CloneTreeLikelihood(records, self.max_subtrees, context.seed)
-        n, penalty = records.n_records, self.penalty
+        n, penalty = effective_records(records), self.penalty
 
         def lasso(penalty: float) -> LassoPrior:
             scale = 1 / max(penalty * n, 1 / CONSTANTS.base_spread)

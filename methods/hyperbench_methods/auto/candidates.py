@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import effective_records, record_weights, row_weights
 from hyperbench.data.records import Records
 from hyperbench.data.resampling import trait_ranks
 from hyperbench.inference.averaging import Mode, ModelAverage, model_weights, without_negligible
@@ -87,7 +88,8 @@ def prior(records: Records, likelihood: RateLikelihood, influence: float, depart
     """With these spreads. On a clock the base rates are centred on the traits' mean log odds; by step, on 0."""
     level = 0.0
     if likelihood.family.sampling == "clock":
-        odds = ((records.states == 1).sum(axis=0) + 0.5) / ((records.states == 0).sum(axis=0) + 0.5)
+        weights = row_weights(records)
+        odds = (weights @ (records.states == 1) + 0.5) / (weights @ (records.states == 0) + 0.5)
         level = float(np.log(odds).mean())
     spreads = Spreads(CONSTANTS.base_spread, influence, departure=departure, start=CONSTANTS.start_spread)
     return NormalPrior(likelihood, spreads, level, CONSTANTS.correlation, CONSTANTS.lateness)
@@ -123,7 +125,7 @@ def _distinct_modes(x: Array, costs: Array) -> Array:
     return np.array(kept[: CONSTANTS.most_modes])
 
 
-def _departing_states(likelihood: ExactLikelihood, x: Array, n_records: int) -> Array:
+def _departing_states(likelihood: ExactLikelihood, x: Array, n_records: float) -> Array:
     """Those that most records leave. On a small cube that is all, so that the intervals doubt the unseen ones too."""
     trellis, chain = likelihood.trellis, likelihood.model(x)
     lattice, p = trellis.lattice, chain.observation.along_paths().parameters(chain, trellis)
@@ -141,7 +143,10 @@ class Search:
         self.records, self.folds, self.max_iterations = records, folds, max_iterations
         distinct, number = records.distinct()
         self._scoring = Scoring(distinct, CONSTANTS.exactly_scored_traits)
-        self._held_out_counts = [np.bincount(number[held], minlength=distinct.n_records) for held in folds.held_out]
+        weights = record_weights(records)
+        self._held_out_counts = [
+            np.bincount(number[held], weights[held], distinct.n_records) for held in folds.held_out
+        ]
 
     def pairwise(self, likelihood: ExactLikelihood, penalty: float | None, seed: int) -> list[Candidate]:
         """The L² models. Their likelihood has several modes, above all on a clock, so all starts but one are random."""
@@ -163,7 +168,7 @@ class Search:
         best, records = max(pairwise, key=lambda candidate: candidate.held_out), self.records
         if strength is None and best.likelihood.cost > CONSTANTS.cost_for_three_candidates:
             return []
-        if not len(states := _departing_states(best.likelihood, best.modes[0].x, records.n_records)):
+        if not len(states := _departing_states(best.likelihood, best.modes[0].x, effective_records(records))):
             return []
         family = replace(best.likelihood.family, departing=states)
         likelihood = ExactLikelihood(records, family, trellis=best.likelihood.trellis)

@@ -57,10 +57,14 @@ def _weights(ways: list[Tuned], splits: list[tuple[Array, Array]]) -> Array:
     totals, variance, records = np.zeros(len(ways)), 0.0, ways[0].fits.likelihood.records
     with progress.phase("Weighing step against clock", len(splits) * len(ways)) as step:
         for fold, (_, held_out) in enumerate(splits if len(ways) > 1 else ()):
-            scored = records.take(np.flatnonzero(held_out)[:: 1 + records.n_traits // CONSTANTS.traits_for_thinning])
+            chosen = np.flatnonzero(held_out)[:: 1 + records.n_traits // CONSTANTS.traits_for_thinning]
+            scored, counts = records.take(chosen), held_out[chosen]
             for way, (_, fits, penalty) in enumerate(ways):
                 scores = fits.likelihood.model(fits.by_penalty[penalty][fold]).scores(scored)
-                totals[way], variance = totals[way] + scores.values.sum(), variance + scores.error**2
+                totals[way], variance = (
+                    totals[way] + (counts * scores.values).sum(),
+                    variance + scores.error**2 * (counts**2).mean(),
+                )
                 step()
     log_priors = np.log([candidates.CONSTANTS.beliefs[way.sampling].probability for way in ways])
     temperature = candidates.CONSTANTS.temperature + variance**0.5
