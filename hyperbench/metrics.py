@@ -1,6 +1,6 @@
 """The built-in metrics, which compare a fit with the truth or with another fit.
 
-- Metrics of order use the ordering and precedence matrices.
+- Metrics of order use the ordering and precedence matrices, or the order in carriers.
 - Metrics of edges are means over the states that the reference visits, so none needs 2^L numbers.
 - Metrics of structure ask which trait influences which, and which needs which. By step, adding a constant to one
   trait's influences, or to all base rates, changes no probability. So that every method is judged alike, no metric
@@ -81,6 +81,19 @@ class PrecedenceDistance(Metric):
         if (n := len(a.values)) == 1:
             return Score(np.nan, note="undefined: there is one trait")
         return Score(float(np.abs(a.values - b.values).sum() / (n * (n - 1))), float(np.hypot(a.error, b.error)))
+
+
+class CarrierOrderDistance(Metric):
+    """Mean absolute error of the order in carriers, over the pairs of traits that some record has together."""
+
+    truth_only: ClassVar[bool] = True
+
+    def score(self, fit: Subject, reference: Subject) -> Score:
+        if (a := fit.order_in_carriers) is None or (b := reference.order_in_carriers) is None:
+            return Score(np.nan, note="undefined: the run was stored without its order in carriers")
+        if np.isnan(errors := np.abs(a.values - b.values)).all():
+            return Score(np.nan, note="undefined: no record has two traits")
+        return Score(float(np.nanmean(errors)), float(np.hypot(a.error, b.error)))
 
 
 class Visits(NamedTuple):

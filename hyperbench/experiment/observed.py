@@ -40,7 +40,7 @@ RESAMPLES = 1000
 _WHERE = ("dataset", "setting", "method")
 _SCORES = ("log_loss", "log_loss_lower", "log_loss_upper", "share_right", "share_right_lower", "share_right_upper")
 _GAINS = ("gain", "gain_lower", "gain_upper")
-_ABOUT = ("n_individuals", "n_scored", "saw_orders", "converged", "control", "case")
+_ABOUT = ("model_log_loss", "n_individuals", "n_scored", "saw_orders", "converged", "control", "case")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +51,9 @@ class Observed:
         log_loss, share_right: over the held-out individuals' observed pairs, each with a 95% interval, *_lower to
             *_upper. A coin has a log loss of 0.693.
         gain: the log loss of `FLOOR` less the method's, with the interval of that paired difference.
+        model_log_loss: that of the model alone, before the training individuals' orders fill it in.
         n_individuals, n_scored: the individuals that show a pair, and the pairs.
-        saw_orders: whether its fits were given orders. A method for snapshots never is, and `CEILING` always is.
+        saw_orders: whether its model was fitted to orders. A method for snapshots never is, and `CEILING` always is.
         converged: whether every fold did. control: whether it is one of `CONTROLS`.
     next_events: the same columns for series, over the visits at which a trait came: was it predicted to come next?
     supported: for each method with intervals, n_supported orders from its fit to all the records, of which the
@@ -114,22 +115,23 @@ def _runs_by_method(
 
 
 def _by_individual(runs: list[_Run], data: dict[str, Records], measure: str) -> Array:
-    """(3, individuals): each one's number of scores, and their summed loss and rightness. Relatives make one column.
+    """(4, individuals): each one's number of scores, their summed loss and rightness, and the model's own loss.
 
-    Seeds on the same data only reshuffle the folds, so they are averaged.
+    Relatives make one column. Seeds on the same data only reshuffle the folds, so they are averaged.
     """
     draws = []
     for file, records in data.items():
         same = [run.arrays for run in runs if run.data_file == file]
-        chances = np.array([arrays[measure] for arrays in same])
+        chances = modelled = np.array([arrays[measure] for arrays in same])
         if measure == "orders":
+            modelled = np.array([arrays.get("modelled", arrays[measure]) for arrays in same])
             owners, right = records.observed_orders()[:, 0], np.where(np.abs(chances - 0.5) < TIE, 0.5, chances > 0.5)
         else:
             assert isinstance(records, Series)
             owners, right = records.owners[gaining_visits(records)], np.array([arrays["next_right"] for arrays in same])
-        loss = -np.log(chances.clip(LEAST_PROBABILITY, 1)).mean(axis=0)
+        loss, model_loss = -np.log(np.clip([chances, modelled], LEAST_PROBABILITY, 1)).mean(axis=1)
         blocks, weights = records.blocks(), record_weights(records)[owners]
-        sums = (weights, weights * loss, weights * right.mean(axis=0))
+        sums = (weights, weights * loss, weights * right.mean(axis=0), weights * model_loss)
         draws.append([np.bincount(blocks[owners], values, blocks.max() + 1) for values in sums])
     totals = np.hstack(draws)
     return np.asarray(totals[:, totals[0] > 0])
@@ -139,7 +141,8 @@ def _scores(by_method: dict[str, list[_Run]], data: dict[str, Records], measure:
     totals = np.array([_by_individual(runs, data, measure) for runs in by_method.values()])
     n, rng = totals.shape[2], np.random.default_rng(0)
     resampled = [totals @ np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(RESAMPLES)]
-    n_scored, loss, right = np.transpose([totals.sum(axis=2), *resampled])  # each is (methods, 1 + RESAMPLES)
+    # Each is (methods, 1 + RESAMPLES).
+    n_scored, loss, right, model_loss = np.transpose([totals.sum(axis=2), *resampled])
     loss, right = loss / n_scored, right / n_scored
     gain = loss[list(by_method).index(FLOOR)] - loss
     ends = [statistics.LEVEL / 2, 1 - statistics.LEVEL / 2] if n > 1 else []
@@ -149,6 +152,7 @@ def _scores(by_method: dict[str, list[_Run]], data: dict[str, Records], measure:
             scores[column] = values[0]
             scores |= zip((f"{column}_lower", f"{column}_upper"), np.quantile(values[1:], ends), strict=False)
         yield scores | {
+            "model_log_loss": model_loss[row, 0] / n_scored[row, 0],
             "n_individuals": n,
             "n_scored": round(n_scored[row, 0]),
             "saw_orders": runs[0].saw_orders,

@@ -2,14 +2,18 @@
 
 Each fold is fitted in two settings: to the training individuals' final states alone, and to their records with the
 orders. Either way the model is shown a held-out individual's final state, and is asked about each pair of traits whose
-order was seen in it. On series it is also shown each state on the way, and is asked which trait came next.
+order was seen in it. With orders, its answer is filled in from those that the training individuals show, as it is in a
+fit's own table. On series it is also shown each state on the way, and is asked which trait came next.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from hyperbench.arrays import Array, distinct_rows, prefixed
+from hyperbench.data.carriers import shown_orders
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.records import Records, Series
 from hyperbench.errors import Refusal
 from hyperbench.fitting.run import fit_method
@@ -17,7 +21,7 @@ from hyperbench.inference.cross_validation import score_fold
 from hyperbench.models.dynamics import Dynamics
 from hyperbench.plugins.contracts import Method
 from hyperbench.results.fit import Fit
-from hyperbench.results.supported import supported_orders
+from hyperbench.results.orders import filled_in, orders_of
 
 FINAL_STATES, WITH_ORDERS = SETTINGS = ("final states", "with orders")
 TIE = 1e-9  # probabilities that are closer than this are equal
@@ -63,6 +67,14 @@ def predictions(model: Dynamics, records: Records, held: Array) -> dict[str, Arr
     return arrays
 
 
+def _as_reported(modelled: dict[str, Array], records: Records, held: Array) -> dict[str, Array]:
+    """`predictions` with the training individuals' observed orders in the lead. "modelled" keeps the model's own."""
+    training, (_, before, after) = records.subset(~held), records.observed_orders().T
+    shown = shown_orders(training, record_weights(training))
+    reported = filled_in(modelled["orders"], shown[before, after], shown[after, before])
+    return modelled | {"orders": reported, "modelled": modelled["orders"]}
+
+
 def sees_orders(method: Method, records: Records) -> bool:
     """Whether it can make use of them, and does not fall back on the final states."""
     return method.usable(records).shows_order
@@ -77,7 +89,7 @@ def fold_predictions(
     """
     held, final_states = fold == number, records.without_order()
     as_given = predictions(model, records, held)
-    arrays = prefixed(WITH_ORDERS, as_given)
+    arrays = prefixed(WITH_ORDERS, as_given if method.control else _as_reported(as_given, records, held))
     if method.control or not sees_orders(method, records):
         return arrays | prefixed(FINAL_STATES, as_given)
     if method.skip(final_states):
@@ -103,10 +115,11 @@ def supported_by_setting(name: str, method: Method, fit: Fit, seed: int, announc
     """SETTING.supported: the orders that a fit to all the records supports, for a method that has intervals."""
     if "precedence_lower" not in fit.matrices:
         return {}
-    fits, final_states = dict.fromkeys(SETTINGS, fit), fit.records.without_order()
+    final_states = fit.records.without_order()
+    fits = {FINAL_STATES: replace(fit, records=final_states), WITH_ORDERS: fit}
     if not method.control and sees_orders(method, fit.records):
         try:
             fits[FINAL_STATES] = fit_method(name, method, final_states, seed, announce=announce)
         except Refusal:
             del fits[FINAL_STATES]
-    return {f"{setting}.supported": supported_orders(fitted) for setting, fitted in fits.items()}
+    return {f"{setting}.supported": orders_of(fitted).supported for setting, fitted in fits.items()}

@@ -34,6 +34,7 @@ from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Method
 from hyperbench.plugins.metric import Subject
 from hyperbench.results.fit import Fit
+from hyperbench.results.orders import orders_of
 
 SMALLER_TIMED_OUT = "a smaller size"  # how the reason for such a skip begins
 LEFT_OUT = "left out to keep to the time limit"
@@ -114,6 +115,7 @@ def subject_of(values: Mapping[str, Any], arrays: Mapping[str, Array], dynamics:
         dynamics,
         arrays.get("matrices.influence"),
         [(parent, child, weight) for parent, child, weight in values["fit"]["graph"]] or None,
+        arrays.get("order_in_carriers"),
     )
 
 
@@ -216,14 +218,23 @@ def add_held_out(result: Result, task: Task, folds: list[Result]) -> None:
 
 def _compare_with_truth(result: Result, fit: Fit, truth: Dynamics, metrics: tuple[str, ...]) -> None:
     ordering = result.arrays["truth"] = truth.ordering().values
+    result.arrays["order_in_carriers"] = orders_of(fit).probability
     if "lower" in fit.matrices:
         result.values |= coverage(ordering, fit.matrices, "")
     if "precedence_lower" in fit.matrices:
         result.values |= coverage(np.triu(truth.precedence().values), fit.matrices, "precedence_")
+        result.values |= order_coverage(truth, fit)
     if fit.dynamics.nbytes > _STORED_DYNAMICS_BYTES:  # this is the last chance to score it
         subject = subject_of(result.values, result.arrays, fit.dynamics)
-        result.values["scores"] = score_all(metrics, subject, Subject.of(truth), True)
+        result.values["scores"] = score_all(metrics, subject, Subject.of(truth, fit.records), True)
         result.values["scored_by"] = {name: keys.of_plugin(registry.metrics, name) for name in metrics}
+
+
+def order_coverage(truth: Dynamics, fit: Fit) -> dict[str, float]:
+    """`coverage` of the true order in the carriers among the fit's records, over the pairs that have an interval."""
+    orders, true = orders_of(fit), truth.order_in_carriers(fit.records).values
+    ends = {"carrier_order_lower": orders.lower, "carrier_order_upper": orders.upper}
+    return coverage(np.triu(np.where(np.isnan(orders.lower), 0, true)), ends, "carrier_order_")
 
 
 def coverage(true: Array, matrices: Mapping[str, Array], prefix: str) -> dict[str, float]:

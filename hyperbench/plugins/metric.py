@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from hyperbench.arrays import Array
+from hyperbench.data.records import Records
 from hyperbench.models.dynamics import Dynamics, Matrix
 from hyperbench.models.rates import Rates
 from hyperbench.plugins.contracts import Plugin
@@ -31,6 +32,7 @@ class Subject:
     dynamics: None for a stored fit that was too large to keep.
     influence: [i, j] is how trait i changes the log rate of trait j, with base rates on the diagonal.
     graph: edges as (parent or -1 for the root, child, weight).
+    reported_order: the order in carriers that a fit reports, if it was kept. records: those that a truth gave.
 
     Where a method declares no influence or no graph, a model that is one `Rates` gives its own: its θ, or, if it has
     rules, an edge for each need. Otherwise they are None.
@@ -41,6 +43,8 @@ class Subject:
     dynamics: Dynamics | None
     influence: Array | None = None
     graph: Graph | None = None
+    reported_order: Array | None = None
+    records: Records | None = None
 
     def __post_init__(self) -> None:
         parts = self.dynamics.components(1) if self.dynamics else None
@@ -52,8 +56,17 @@ class Subject:
             self.graph = [(int(parent), int(child), 1.0) for child, parent in np.argwhere(model.rules.needs)]
 
     @classmethod
-    def of(cls, dynamics: Dynamics) -> "Subject":
-        return cls(dynamics.ordering(), dynamics.precedence(), dynamics)
+    def of(cls, dynamics: Dynamics, records: Records | None = None) -> "Subject":
+        return cls(dynamics.ordering(), dynamics.precedence(), dynamics, records=records)
+
+    @cached_property
+    def order_in_carriers(self) -> Matrix | None:
+        """[i, j]: the share of the records with both traits in which i came first, or NaN. None without records."""
+        if self.reported_order is not None:
+            return Matrix(self.reported_order)
+        if self.dynamics is None or self.records is None:
+            return None
+        return self.dynamics.order_in_carriers(self.records)
 
     @cached_property
     def _memory(self) -> dict[object, Array]:

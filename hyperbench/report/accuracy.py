@@ -211,8 +211,8 @@ def _coverage_figure(page: Page, results: Results, means: pd.DataFrame, name: st
 
 
 def coverage(page: Page, results: Results) -> None:
-    titles = {"": "Ordering probabilities", "precedence_": "Precedences"}
-    if not (prefixes := [prefix for prefix in titles if f"{prefix}coverage" in results.ok]):
+    titles = {"": "Ordering probabilities", "carrier_order_": "Orders in carriers", "precedence_": "Precedences"}
+    if not (prefixes := [prefix for prefix in findings.INTERVALS if f"{prefix}coverage" in results.ok]):
         return
     page.heading("Do the intervals cover the truth?")
     page.text(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hyperbench.experiment.observed import CEILING, CONTROLS, FLOOR, LEAST_PROBABILITY, Observed
+from hyperbench.experiment.order_scores import WITH_ORDERS
 from hyperbench.experiment.results import Results
 from hyperbench.report import experiment_findings as findings
 from hyperbench.report.accuracy import DAGGER, marked, ranking_figure, ranking_table
@@ -12,6 +13,8 @@ from hyperbench.report.page import Page, first_of
 
 _MOST_DATASETS = 20
 _MOST_DOTS = 1000  # of one dataset in one panel
+_VERDICTS = ("supported", "confirmed", "refuted")
+_ROLES = {"test": "test sets", "design": "design sets", None: "datasets"}
 
 
 def score_table(scores: pd.DataFrame) -> pd.DataFrame:
@@ -31,7 +34,40 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
         f"gain over {FLOOR}": np.where(scores.method == FLOOR, "", with_intervals("gain", "z.3f")),
         "saw orders": scores.saw_orders,
     }
+    if not np.allclose(scores.model_log_loss, scores.log_loss):
+        columns["log loss of the model alone"] = scores.model_log_loss.map("{:.3f}".format)
     return pd.DataFrame(columns, scores.index)
+
+
+def mean_table(observed: Observed, setting: str, cases: list[int]) -> pd.DataFrame:
+    """Each method that was scored on all these datasets: its mean scores, and its supported orders in total."""
+    scores, supported = (
+        table[table.case.isin(cases) & (table.setting == setting)].groupby("method")
+        for table in (observed.scores, observed.supported)
+    )
+    means = scores[["log_loss", "share_right", "gain", "model_log_loss", "converged", "control"]].mean()
+    means = means[scores.size() == len(cases)].sort_values("log_loss", kind="stable")
+    names = means.index + np.where(means.control, " (control)", "")
+    columns = {
+        "method": [*map(marked, names, means.converged < 1)],
+        "log loss": means.log_loss.map("{:.3f}".format),
+        "right": means.share_right.map("{:.0%}".format),
+        f"gain over {FLOOR}": np.where(means.index == FLOOR, "", means.gain.map("{:z.3f}".format)),
+    }
+    if not np.allclose(means.model_log_loss, means.log_loss):
+        columns["log loss of the model alone"] = means.model_log_loss.map("{:.3f}".format)
+    for name in _VERDICTS if len(supported) else ():
+        columns[name] = supported[f"n_{name}"].sum().reindex(means.index).astype("Int64")
+    return pd.DataFrame(columns, means.index)
+
+
+def _means(page: Page, results: Results, observed: Observed, setting: str, cases: list[int]) -> None:
+    """Test sets stand apart, since nothing was tuned on them."""
+    for role in dict.fromkeys(map(results.role, cases)):
+        if len(of_role := [case for case in cases if results.role(case) == role]) > 1:
+            page.heading(f"Means over {len(of_role)} {_ROLES[role]}, {setting}", 4)
+            table = mean_table(observed, setting, of_role)
+            page.table(table, most=len(table))
 
 
 def _predicted_against_observed(page: Page, results: Results, pairs: pd.DataFrame, name: str) -> None:
@@ -72,7 +108,7 @@ def _dataset(page: Page, observed: Observed, case: int, setting: str) -> None:
     )
     table = score_table(scores)
     if len(supported):
-        for name in ("supported", "confirmed", "refuted"):
+        for name in _VERDICTS:
             table[name] = scores.method.map(supported.set_index("method")[f"n_{name}"]).astype("Int64")
     page.text(f"Which trait came first: {findings.sample_size(scores, 'pair')}.")
     page.table(table, most=len(table))  # never cut short, since a control may be last
@@ -99,12 +135,19 @@ def section(page: Page, results: Results, observed: Observed) -> None:
     if len(observed.supported):
         page.text(
             "A method with intervals also says which orders all the data support. The observations confirm or refute "
-            "such an order if its two counts differ by a binomial test at 5%. A method that saw the orders is here "
+            "such an order if its two counts differ by a binomial test at 5%. Given the orders, a method is here "
             "checked against its own input."
         )
     for setting, scores in observed.scores.groupby("setting", sort=False):
         page.heading(findings.GIVEN[setting], 3)
         name = f"observed-{setting.replace(' ', '-')}"
+        cases = sorted(scores.case.unique(), key=lambda case: results.role(case) != "test")
+        if setting == WITH_ORDERS:
+            page.text(
+                "As in a fit's own table of orders, the orders that the other individuals show lead, and the model "
+                "fills in what they leave open. So the methods differ little here. The model alone tells them apart."
+            )
+        _means(page, results, observed, setting, cases)
         for number, ranked in enumerate(findings.order_rankings(observed, setting), 1):
             if ranked.n_datasets > 1:
                 page.heading(f"Ranking by log loss, {setting}: {findings.ranked_on(ranked)}", 4)
@@ -112,7 +155,6 @@ def section(page: Page, results: Results, observed: Observed) -> None:
                 ranking_figure(page, results, ranked, f"{name}-ranks-{number}")
                 page.table(ranking_table(ranked.ranked), most=len(ranked.ranked))
         _predicted_against_observed(page, results, observed.pairs[observed.pairs.setting == setting], name)
-        cases = sorted(scores.case.unique(), key=lambda case: results.role(case) != "test")
         for case in cases[:_MOST_DATASETS]:
             page.heading(f"{results.title(case)}, {setting}", 4)
             _dataset(page, observed, case, setting)

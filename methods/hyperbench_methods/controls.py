@@ -5,12 +5,14 @@ from typing import ClassVar
 import numpy as np
 
 from hyperbench.arrays import Array
+from hyperbench.data.carriers import completed_pairs
 from hyperbench.data.clusters import record_weights
 from hyperbench.data.orders import count_orders
 from hyperbench.data.records import Kind, Records
 from hyperbench.models.dynamics import Chain, Matrix
 from hyperbench.models.rates import Rates
-from hyperbench.plugins.contracts import Context, Estimate, Method
+from hyperbench.observation.carriers import Carriers
+from hyperbench.plugins.contracts import NO_COVARIATES, Context, Estimate, Method
 
 _PSEUDOCOUNT = 0.5  # Jeffreys' prior for a proportion
 
@@ -31,6 +33,10 @@ class CountedOrders(Chain):
     def order_probabilities(self, records: Records, pairs: Array) -> Matrix:
         _, before, after = pairs.T
         return Matrix(self.wins[before, after] / (self.wins[before, after] + self.wins[after, before]))
+
+    def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
+        n_both = completed_pairs(carriers.records, carriers.weights) * (1 - np.eye(self.n_traits))
+        return np.asarray(n_both * self.wins / (self.wins + self.wins.T))
 
 
 class CommonestFirst(Method):
@@ -57,7 +63,9 @@ class ObservedCounts(Method):
 
     def skip(self, records: Records) -> str | None:
         """It only counts, so a trait that is lost again does no harm."""
-        return None if records.shows_order else super().skip(records)
+        if not records.shows_order:
+            return super().skip(records)
+        return None if records.covariates is None else NO_COVARIATES
 
     def fit(self, records: Records, context: Context) -> Estimate:
         """A trait's rate is how often it is an individual's first, with no other seen before it."""

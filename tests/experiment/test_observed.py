@@ -5,10 +5,12 @@ import pytest
 from scipy.stats import binomtest
 
 import hyperbench
-from hyperbench import Draws, Estimate, Method, PartialOrders, Rates, Series
+from hyperbench import Draws, Estimate, Flow, Method, PartialOrders, Rates, Series
 from hyperbench.experiment.observed import confirmed_orders, observed_orders
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
+from hyperbench.report.observed import mean_table
+from hyperbench.results.orders import CONSTANTS
 from support import bits
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -42,9 +44,12 @@ def test_scores_on_series_equal_those_by_hand(tmp_path):
     tables = observed(records, [Fixed()], tmp_path, folds=4, jobs=1)
     a_first, b_first = 4 / 7 * 2 / 3, 2 / 7 * 4 / 5
     chances = np.array([a_first] * 3 + [b_first]) / (a_first + b_first)
-    for setting in ("final states", "with orders"):
+    # With orders, the three others are counted, and the model is worth so many more.
+    filled = (np.array([2, 2, 2, 0]) + CONSTANTS.prior_records * chances) / (3 + CONSTANTS.prior_records)
+    for setting, reported in (("final states", chances), ("with orders", filled)):
         fixed = row(tables.scores, "fixed", setting)
-        assert (fixed.log_loss, fixed.share_right) == pytest.approx((-np.log(chances).mean(), 0.75))
+        assert (fixed.log_loss, fixed.share_right) == pytest.approx((-np.log(reported).mean(), 0.75))
+        assert fixed.model_log_loss == pytest.approx(-np.log(chances).mean())
         assert (fixed.n_individuals, fixed.n_scored, fixed.saw_orders) == (4, 4, setting == "with orders")
         assert fixed.log_loss_lower < fixed.log_loss < fixed.log_loss_upper
         assert fixed.gain == pytest.approx(np.log(2) - fixed.log_loss)
@@ -68,22 +73,30 @@ def test_a_method_learns_the_order_only_where_it_is_shown(tmp_path):
     assert right["pairwise"].to_dict() == {"final states": 0, "with orders": 1}
     assert right["commonest-first"].tolist() == [0, 0] and right["observed-counts"].tolist() == [1, 1]
     blind, shown = (row(tables.scores, "mhn", setting) for setting in ("final states", "with orders"))
-    assert blind.log_loss == shown.log_loss and not shown.saw_orders
+    assert blind.log_loss == blind.model_log_loss == shown.model_log_loss and not shown.saw_orders
+    assert (blind.share_right, shown.share_right) == (0, 1)  # its model is blind, but the counts lead
     assert tables.next_events.empty
 
 
 def test_supported_orders_are_confirmed_refuted_or_left_open(tmp_path):
+    """From final states the model is believed, whatever was seen. With orders, it is not."""
+
     class Sure(Method):
-        """B comes before A, and both before C."""
+        """In those who have just two, B comes before A, and both before C."""
 
         def fit(self, records, context):
-            model = Rates(np.diag([1.0, 2.0, 0.0]))
+            model = Flow.from_paths([[1, 0, 2], [1, 2, 0], [0, 2, 1]], [0.5, 0.25, 0.25])
             return Estimate(model, draws=Draws([model] * 4, "certainty"))
 
-    orders = [[record, *pair] for record, pair in enumerate([(0, 1)] * 6 + [(1, 2)] * 6 + [(2, 0)] * 5)]
-    records = PartialOrders("ABC", bits(["110"] * 6 + ["011"] * 6 + ["101"] * 5), orders)
-    supported = row(observed(records, [Sure()], tmp_path, folds=2, jobs=1).supported, "sure")
-    assert (supported.n_supported, supported.n_confirmed, supported.n_refuted) == (3, 1, 1)  # 5 to 0 may be chance
+    orders = [[record, *pair] for record, pair in enumerate([(0, 1)] * 15 + [(1, 2)] * 15 + [(2, 0)] * 5)]
+    records = PartialOrders("ABC", bits(["110"] * 15 + ["011"] * 15 + ["101"] * 15), orders)
+    tables = observed(records, [Sure()], tmp_path, folds=2, jobs=1)
+    blind, shown = (row(tables.supported, "sure", setting) for setting in ("final states", "with orders"))
+    assert (blind.n_supported, blind.n_confirmed, blind.n_refuted) == (3, 1, 1)  # 5 to 0 may be chance
+    assert (shown.n_confirmed, shown.n_refuted) == (2, 0)
+    means = mean_table(tables, "final states", [0])
+    assert means.loc["sure", ["supported", "confirmed", "refuted"]].tolist() == [3, 1, 1]
+    assert means.loc["commonest-first", "method"] == "commonest-first (control)"
 
 
 def test_the_ranking_counts_a_study_once_and_a_failure_keeps_its_row(tmp_path):
@@ -107,3 +120,9 @@ def test_an_order_is_confirmed_by_a_two_sided_binomial_test():
         for rows in zip(counts.tolist(), counts.T.tolist(), strict=True)
     ]
     assert confirmed_orders(counts).tolist() == expected and np.any(expected)
+
+
+def test_a_control_reports_its_own_odds_as_the_order_in_carriers():
+    records = hyperbench.Snapshots("ABC", bits(["110"] * 2 + ["100"] * 5 + ["001"]))
+    order = hyperbench.fit(records, "commonest-first").dynamics.order_in_carriers(records).values
+    assert (order[0, 1], order[1, 0]) == pytest.approx((7.5 / 10, 2.5 / 10)) and np.isnan(order[0, 2])

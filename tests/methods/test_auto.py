@@ -34,7 +34,7 @@ def test_draws_match_a_posterior_by_quadrature():
     d = np.linspace(-8, 8, 4001)
     weights = np.exp(-(d**2) / 100) * expit(d) ** 30 * expit(-d) ** 12
     expected = expit(d[np.searchsorted(weights.cumsum() / weights.sum(), [0.025, 0.975])])
-    row = tables.orders(hyperbench.fit(snapshots(*["10"] * 30, *["01"] * 12), "pairwise", draws=4000)).iloc[1]
+    row = tables.precedence_pairs(hyperbench.fit(snapshots(*["10"] * 30, *["01"] * 12), "pairwise", draws=4000)).iloc[1]
     assert [row.lower, row.upper] == pytest.approx(expected, abs=0.015) and row.supported
 
 
