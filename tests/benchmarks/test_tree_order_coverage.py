@@ -31,20 +31,21 @@ def simulated(case, seed):
     """The records, and [i, j]: the number of tips in which i came before j."""
     rng, settings = np.random.default_rng(seed), {"strength": 1, "base_rates": "even", "base_spread": 1.5}
     theta = hyperbench.simulate("random-pairwise", seed=seed, n_traits=N_TRAITS, **settings).truth.theta
-    parents, lengths = yule_tree(N_TIPS, rng)
-    durations = 6 * lengths_in_era(parents, lengths, 0.15) if case == "era" else lengths
+    parents, lengths = yule_tree(n_tips := 2 * N_TIPS if case == "chosen" else N_TIPS, rng)
+    durations = 6 * lengths_in_era(parents, lengths, 0.15) if case in ("era", "chosen") else lengths
     if case == "bursts":
         durations = lengths * rng.gamma(0.3, 1 / 0.3, len(lengths))
     held = inherited_gains(parents, durations, theta, 0.5 * (case == "losses"), rng)
-    states, before = np.zeros((N_TIPS, N_TRAITS), np.int8), np.zeros((N_TRAITS, N_TRAITS))
+    states, before = np.zeros((n_tips, N_TRAITS), np.int8), np.zeros((N_TRAITS, N_TRAITS))
     for row, tip in zip(states, np.setdiff1d(np.arange(len(parents)), parents), strict=True):
         for trait in held[tip]:
             before[:, trait] += row
             row[trait] = 1
-    return on_tree(parents, states, lengths), before
+    records = on_tree(parents, states, lengths)
+    return records.subset(states.sum(axis=1) >= 2) if case == "chosen" else records, before
 
 
-@pytest.mark.parametrize("case", ["even", "losses", "era", "bursts"])
+@pytest.mark.parametrize("case", ["even", "losses", "era", "chosen", "bursts"])
 def test_coverage(case, record):
     rows = []
     for seed in range(N_TRUTHS):

@@ -13,6 +13,7 @@ import dense_trees as dense
 from hyperbench import Rates
 from hyperbench.data.records import Series
 from hyperbench.observation import tree_orders
+from hyperbench.observation.relaxed_clock import RelaxedClock
 from hyperbench.observation.tree import OnTree
 from hyperbench.observation.tree_orders import inherited_orders, order_draws
 
@@ -75,6 +76,17 @@ def strictly(losses, errors):
 def test_tips_inherit_their_last_gains(many_sweeps, losses, errors):
     chain = Rates(THETA).observed(OnTree(losses, errors))
     assert inherited_orders([chain], ONE, TREE).before == pytest.approx(strictly(losses, errors), abs=0.06)
+
+
+@pytest.mark.parametrize(("losses", "errors"), [(0 * LOSSES, NONE), (LOSSES, ERRORS)], ids=["gains", "losses, errors"])
+def test_on_a_relaxed_clock_below_a_stem(many_sweeps, losses, errors):
+    """A tip's branch moves with the odds 3 and an inner one with the odds 1, for a mean time of twice its length."""
+    clock = RelaxedClock(np.array([np.log(2), 1, 0, 0, 0]), np.array([0, 0, np.log(3), 0, 0]), typical=1.0)
+    q, stay, moving = generator(losses), np.eye(len(LISTS)), np.where(np.isin(np.arange(8), PARENTS), 0.5, 0.75)
+    transitions = [(1 - p) * stay + p * np.linalg.inv(stay - 2 * t * q) for p, t in zip(moving, LENGTHS, strict=True)]
+    expected = on_the_tree(transitions, EMPTY @ np.linalg.inv(stay - 0.6 * q), errors)
+    chain = Rates(THETA).observed(OnTree(losses, errors, onset=0.6, clock=clock, root="stem"))
+    assert inherited_orders([chain], ONE, TREE).before == pytest.approx(expected, abs=0.06)
 
 
 def test_a_mixture_counts_by_its_weights(many_sweeps):
