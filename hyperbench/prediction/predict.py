@@ -15,17 +15,19 @@ import pandas as pd
 
 from hyperbench.arrays import Array, distinct_rows
 from hyperbench.data.records import UNKNOWN, Records
-from hyperbench.errors import Refusal
+from hyperbench.errors import Refusal, refusals_opening
 from hyperbench.fitting.sources import read_options, records_of
-from hyperbench.io.options import NewRows, ReadOptions
+from hyperbench.io.options import ReadOptions
 from hyperbench.io.read import read_records
 from hyperbench.io.rows import WholeTable
 from hyperbench.io.states import read_state
+from hyperbench.models.covariates import effects_of
 from hyperbench.models.paths import best_paths
 from hyperbench.prediction.cautions import repeat_warnings
+from hyperbench.prediction.covariates import outlook_given
 from hyperbench.prediction.forecast import forecast
 from hyperbench.prediction.outlook import Outlook, outlook
-from hyperbench.prediction.score import is_read_already, with_traits_of
+from hyperbench.prediction.score import is_read_already, new_rows, with_traits_of
 from hyperbench.results.decoding import Support, records_going_on, support
 from hyperbench.results.fit import Fit
 from hyperbench.wording import counted
@@ -38,14 +40,13 @@ log = logging.getLogger(__name__)
 
 
 def read_rows(fit: Fit, data: Any, options: ReadOptions) -> Records:
-    """Every row of the data, with the fit's traits. A file is read with the fit's `losses`."""
+    """Every row of the data, with the fit's traits and covariates."""
     if is_read_already(data):
         return with_traits_of(fit, records_of(data, options))
     if options.tree:
         log.warning("Each row is predicted from its own values, so the tree is not used.")
     given = options.model_dump(exclude={"top", "tree", "root"}, exclude_defaults=True)
-    new = NewRows.model_validate(given | {"losses": options.losses or fit.records.losses, "wanted": fit.traits})
-    return with_traits_of(fit, read_records(data, new, noisy=True))
+    return with_traits_of(fit, read_records(data, new_rows(fit, given | {"wanted": fit.traits}), noisy=True))
 
 
 def in_data_coding(chances: Outlook, records: Records) -> Outlook:
@@ -84,10 +85,14 @@ def predict_rows(
     identifiers: the leading columns, which by default are the records' own.
     """
     repeat_warnings(fit)
-    first, inverse = distinct_rows(records.states)
+    effects, z = effects_of(fit.dynamics), np.zeros((len(records.states), 0))
+    if effects:
+        with refusals_opening(f"{records.source} cannot be predicted"):
+            z = effects.design.matrix(records.covariates)
+    first, inverse = distinct_rows(np.c_[records.states, z] if effects else records.states)
     rows, everyone = records.states[first], np.arange(len(fit.traits))
     later = None if time is None else in_data_coding(forecast(fit, rows, time).chances, records)
-    chances = outlook(fit, rows)
+    chances = outlook_given(effects, rows, z[first]) if effects else outlook(fit, rows)
     likeliest, chances = chances.values[:, 1] > 0.5, in_data_coding(chances, records)
     columns = [*_columns(chances, _NEXT, "", fit.traits, everyone)]
     columns += _columns(chances, _PRESENT, "_now", fit.traits, np.flatnonzero((rows == UNKNOWN).any(axis=0)))
@@ -201,6 +206,8 @@ def predict_state(fit: Fit, state: Any, n_paths: int, time: float | None, option
         raise Refusal(f"--{option} is an option for reading a table, and this is one state.{number}")
     row = read_state(state, fit.records)
     repeat_warnings(fit)
+    if effects_of(fit.dynamics):
+        log.warning("This is for all the fit's records together. For given covariates, predict from a table.")
     later, chances = {} if time is None else _in_time(fit, row, time), outlook(fit, row[None])
     start, open_ = chances.values[0, 1] > 0.5, _likeliest_first(chances, row)
     result = {"state": fit.records.bits(row[None])[0], "state_name": fit.records.state_name(row)}

@@ -10,11 +10,13 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from hyperbench.arrays import Array
+from hyperbench.data.clusters import record_weights
 from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series, Snapshots, numbered_traits
 from hyperbench.errors import Refusal, nearest, refusals_opening
 from hyperbench.fitting.sources import is_dataset, read_options, records_of
 from hyperbench.inference.cross_validation import standard_error
 from hyperbench.io.options import NewRows, ReadOptions
+from hyperbench.models.covariates import effects_of
 from hyperbench.models.dynamics import Dynamics, Matrix
 from hyperbench.models.rates import Rates
 from hyperbench.observation.step import ByStep
@@ -49,11 +51,22 @@ def is_read_already(data: Any) -> bool:
     return isinstance(data, Records) or is_dataset(data)
 
 
+def new_rows(fit: Fit, given: dict[str, Any]) -> NewRows:
+    """The options that were given, with the fit's `losses` and covariates."""
+    wanted: dict[str, Any] = {"losses": given.get("losses") or fit.records.losses}
+    if effects := effects_of(fit.dynamics):
+        names, levels = effects.design.names, effects.design.levels
+        wanted |= {"covariate": names, "categories": [name for name, its in zip(names, levels, strict=True) if its]}
+    known = {name.casefold() for name in wanted.get("covariate", ())}
+    if others := [name for name in given.get("covariate", ()) if name.casefold() not in known]:
+        raise Refusal(f"The fit has no covariate '{others[0]}'. Its own are read unasked, so leave out --covariate.")
+    return NewRows.model_validate(given | wanted)
+
+
 def read_like(fit: Fit, data: Any, options: ReadOptions) -> Records:
-    """New records with the fit's traits. A file is read with the fit's `losses`."""
+    """New records with the fit's traits and covariates."""
     if not is_read_already(data):
-        given = options.model_dump(exclude_defaults=True)
-        options = NewRows.model_validate(given | {"losses": options.losses or fit.records.losses})
+        options = new_rows(fit, options.model_dump(exclude_defaults=True))
     return with_traits_of(fit, records_of(data, options, noisy=True))
 
 
@@ -92,9 +105,9 @@ def _independent(fit: Fit, new: Records) -> Dynamics:
         noise = fit.dynamics.error_rates()
         errors = {"false_positive": noise.false_positive, "false_negative": noise.false_negative}
         errors = errors if noise else {"estimate_errors": True}
-    method = registry.methods.create(_YARDSTICK, errors)
+    method, context = registry.methods.create(_YARDSTICK, errors), Context(intervals=False)
     with threadpool_limits(1):
-        return method.fit(own, Context(intervals=False)).dynamics
+        return method.fit(method.weighed(own, context), context).dynamics
 
 
 def _yardsticks(fit: Fit, records: Records) -> dict[str, Array]:
@@ -127,17 +140,20 @@ def score(fit: Fit, data: Any, **options: Any) -> pd.DataFrame:
     """
     records = read_like(fit, data, read_options(options))
     table = score_table(records, scores_of(fit, records))
-    table.attrs |= {name: float(values.mean()) for name, values in _yardsticks(fit, records).items()}
+    for name, values in _yardsticks(fit, records).items():
+        table.attrs[name] = float(np.average(values, weights=record_weights(_scored(records))))
     return table
 
 
 def verdict(fit: Fit, records: Records, scores: Matrix) -> str:
     """The mean score, and how far it is from those of a uniform guess and of independent traits."""
     records = _scored(records)
-    values, sampled = scores.values, scores.error / records.n_records
+    values, sampled, weights = scores.values, scores.error / records.n_records, record_weights(records)
     if impossible := int(np.isinf(values).sum()):
         return f"The fit gives {impossible:,} of {counted(len(values), 'record')} a probability of zero."
-    sentence = f"Mean log-likelihood of {counted(len(values), 'record')}: {values.mean():.3f} nats"
+    sentence = (
+        f"Mean log-likelihood of {counted(len(values), 'record')}: {np.average(values, weights=weights):.3f} nats"
+    )
     sentence += f", with a Monte Carlo error of {sampled:.3f}." if sampled >= 0.0005 else "."
     names = {
         "uniform_guess": "a uniform guess",
@@ -146,7 +162,7 @@ def verdict(fit: Fit, records: Records, scores: Matrix) -> str:
     leads = []
     for name, others in _yardsticks(fit, records).items():
         if np.isfinite(lead := values - others).all():
-            error = standard_error(lead, records.blocks())
+            mean, error = np.average(lead, weights=weights), standard_error(lead, records.blocks(), weights)
             spread = "" if np.isnan(error) else f" ± {error:.3f}"
-            leads.append(f"{abs(lead.mean()):.3f}{spread} {'below' if lead.mean() < 0 else 'above'} {names[name]}")
+            leads.append(f"{abs(mean):.3f}{spread} {'below' if mean < 0 else 'above'} {names[name]}")
     return f"{sentence} That is {', and '.join(leads)}." if leads else sentence

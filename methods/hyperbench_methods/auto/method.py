@@ -1,5 +1,6 @@
 """The default method: its settings, and the route that each kind of record takes."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from hyperbench.likelihood.base import RateFamily, Sampling
 from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.observation.tree import Root
 from hyperbench.plugins.contracts import Context, Estimate, Method
-from hyperbench_methods.auto import sampled
+from hyperbench_methods.auto import covariates, sampled
 from hyperbench_methods.auto.candidates import CONSTANTS, Search, average
 from hyperbench_methods.mk.method import Mk
 from hyperbench_methods.pairwise import RidgeMethod
@@ -52,6 +53,7 @@ class Auto(RidgeMethod, AnyWidth):
     folds: int = Field(5, ge=2, le=100, description="of the cross-validation that gives the weights")
 
     most_exact_cost: ClassVar[float] = 6e5
+    takes_covariates: ClassVar[bool] = True
 
     @property
     def noise(self) -> Noise:
@@ -81,6 +83,8 @@ class Auto(RidgeMethod, AnyWidth):
             return "`bootstrap` and `draws` both set the number of replicates, so give only one"
         if self.sampling == "clock" and not isinstance(records, Snapshots):
             return f"sampling=clock is for snapshots and partial orders, and these are {records.units}"
+        if reason := covariates.refusal(records, self._needs_mk(records)):
+            return reason
         if not isinstance(records, Phylogeny) and (given := [name for name in _FOR_TREES if self._changed(name)]):
             return f"`{given[0]}` is for a tree, and these are {records.kind} with no tree"
         if not self._needs_mk(records):
@@ -111,11 +115,17 @@ class Auto(RidgeMethod, AnyWidth):
         ways: list[Sampling] = ["step", "clock"] if isinstance(records, Snapshots) else ["step"]
         ways = ways if self.sampling == "auto" else [self.sampling]
         families = [RateFamily(way, self.noise, self.rules(records)) for way in ways]
+        plain = records if records.covariates is None else replace(records, covariates=None)
+        whole, influence_spread = self._fit_whole(plain, families, context)
+        return covariates.fit(records, families, whole, influence_spread, self.draws, self.max_iterations, context)
+
+    def _fit_whole(self, records: Records, families: list[RateFamily], context: Context) -> tuple[Estimate, float]:
+        """The fit without covariates, and the spread of the influences that it favours."""
         if not self.samples(records, families[-1], self.max_edges):
             return self._fit_exactly(records, families, context)
         if self.strength:
             raise Refusal("the sampled likelihood has no departures, so leave out `strength` or set likelihood=exact")
-        return sampled.fit(
+        estimate = sampled.fit(
             records,
             [self.sampled_likelihood(records, family, context.seed) for family in families],
             self.penalty,
@@ -125,8 +135,9 @@ class Auto(RidgeMethod, AnyWidth):
             context.seed,
             context.threads,
         )
+        return estimate, estimate.chosen["penalty"] ** -0.5
 
-    def _fit_exactly(self, records: Records, families: list[RateFamily], context: Context) -> Estimate:
+    def _fit_exactly(self, records: Records, families: list[RateFamily], context: Context) -> tuple[Estimate, float]:
         by_step = self.rate_likelihood(records)  # it also refuses records that the constraints rule out
         likelihoods = [
             by_step if family.sampling == "step" else ExactLikelihood(records, family, self.max_edges)
@@ -149,7 +160,8 @@ class Auto(RidgeMethod, AnyWidth):
         # A draw is already a fit to reweighted records, so `bootstrap` only sets how many there are.
         n_draws = self.bootstrap or min(affordable_draws(self.draws, candidate.likelihood) for candidate in candidates)
         seed = derive_seed(context.seed, "draws")
-        return Estimate(
+        spreads = [candidate.spreads.influence for candidate in candidates for _ in candidate.modes]
+        estimate = Estimate(
             averaged.mixture(),
             converged,
             "tolerance" if converged else "max_iterations",
@@ -158,3 +170,4 @@ class Auto(RidgeMethod, AnyWidth):
             draws=averaged.draws(n_draws, seed, CONSTANTS.prior_inflation) if n_draws and context.intervals else None,
             influence=averaged.influence(),
         )
+        return estimate, float(np.exp(averaged.weights @ np.log(spreads)))
