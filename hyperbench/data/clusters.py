@@ -27,11 +27,12 @@ class Constants:
     degrees_of_freedom: int = 3
     # With fewer clusters than this, nothing shows how they differ, and r is 1.
     fewest_for_correlation: int = 3
-    # An expanded clone inside a cluster counts as one record, or as so many times its share of the other clusters.
+    # Identical records may be one expanded clone. Of their cluster's weight they get no more than an equal share, or
+    # so many times their share of the other clusters.
     most_enrichment: float = 2.0
     # With C clusters, posterior draws also vary the members of each, with up to this / C of the variance that
     # independent records would have. A few clusters alone show too little of the doubt.
-    clusters_for_full_doubt: float = 8.0
+    clusters_for_full_doubt: float = 3.0
     # A bootstrap of fewer clusters than this gives intervals that are far too narrow.
     fewest_resampled: int = 10
 
@@ -207,7 +208,8 @@ class _Variants:
         weights = self.shares * totals[cluster]
         elsewhere = np.bincount(self.content, weights)[self.content] - weights
         expected = totals[cluster] * elsewhere / np.maximum(totals.sum() - totals[cluster], 1)
-        limits, limited = np.maximum(CONSTANTS.most_enrichment * expected, 1), np.zeros(len(cluster), np.bool_)
+        limits = np.maximum(CONSTANTS.most_enrichment * expected, (totals / self.sizes)[cluster])
+        limited = np.zeros(len(cluster), np.bool_)
         while (over := weights > limits * (1 + 1e-9)).any():
             limited |= over
             left = totals - np.bincount(cluster, limits * limited)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -113,25 +114,28 @@ class Weighting:
     """The weights of records that have clusters, and random ones for a Bayesian bootstrap of the clusters."""
 
     def __init__(self, records: Records) -> None:
-        self.records, self.weights = records, record_weights(records)
+        self.records, self.weights, self._cluster = records, record_weights(records), records.blocks()
 
     @classmethod
     def of(cls, records: Records) -> "Weighting | None":
         """None for independent records, which each count once."""
         return None if records.clusters is None and records.weights is None else cls(records)
 
-    def draws(self, n: int, rng: np.random.Generator) -> Iterator[Array]:
-        """n random weights for each record, whose mean is about `weights`.
+    @cached_property
+    def _ranks(self) -> tuple[Array, Array]:
+        """Of the clusters and of the records, so that the layout of the data does not decide who gets which number."""
+        return np.argsort(_block_order(self.records)), np.argsort(_by_cluster(self.records))
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """A random weight for each record, whose mean is about its own.
 
         A cluster's total is multiplied by an Exp(1) number, which gives the sandwich variance. With few clusters that
         is too small, so their members' shares vary too, by log-normal factors.
         """
-        weights, cluster = self.weights, self.records.blocks()
+        weights, cluster, (cluster_rank, record_rank) = self.weights, self._cluster, self._ranks
         totals = np.bincount(cluster, weights)
         doubt = min(CONSTANTS.clusters_for_full_doubt * (totals**2).sum() / totals.sum() ** 2, 1)
-        spreads = np.sqrt(np.log1p(doubt / weights))
-        cluster_rank, record_rank = np.argsort(_block_order(self.records)), np.argsort(_by_cluster(self.records))
-        for _ in range(n):
-            shares = weights * np.exp(spreads * rng.normal(size=len(weights))[record_rank] - spreads**2 / 2)
-            drawn = totals * rng.exponential(size=len(totals))[cluster_rank]
-            yield shares * (drawn / np.bincount(cluster, shares))[cluster]
+        variances = np.log1p(doubt / weights)
+        drawn = totals * rng.exponential(size=len(totals))[cluster_rank]
+        shares = weights * np.exp(np.sqrt(variances) * rng.normal(size=len(weights))[record_rank] - variances / 2)
+        return np.asarray(shares * (drawn / np.bincount(cluster, shares))[cluster])

@@ -153,7 +153,14 @@ class Posterior:
         prior_inflation: multiplies the move of the prior's centre. Above 1 it widens the intervals, to allow for modes
             that were not found.
         """
-        weights, shifts = self.likelihood.random_weights(len(modes), rng), self.priors[0].draw(len(modes), rng)
+        # With relatives each draw has a stream of its own, so that a small change in their weights stays small.
+        batches = (
+            [(len(modes), rng)]
+            if self.likelihood.weighting is None
+            else [(1, stream) for stream in rng.spawn(len(modes))]
+        )
+        drawn = [(self.likelihood.random_weights(*batch), self.priors[0].draw(*batch)) for batch in batches]
+        weights, shifts = map(np.concatenate, zip(*drawn, strict=True))
         return self.modes(modes, DRAW_TOLERANCE, which, weights, prior_inflation * shifts).x
 
 

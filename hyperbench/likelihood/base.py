@@ -75,7 +75,7 @@ class Likelihood(ABC):
         if self.weighting is None:
             counts = self.weights()
             return rng.gamma(counts, size=(n, len(counts)))
-        return np.array([self.term_weights(by_record) for by_record in self.weighting.draws(n, rng)])
+        return np.array([self.term_weights(self.weighting.draw(rng)) for _ in range(n)])
 
     def value(self, x: Array, weights: Array) -> float:
         return weighted_sum(weights, self.term_log_likelihoods(x))
