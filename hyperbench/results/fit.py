@@ -33,8 +33,7 @@ class Fit:
     matrices: "ordering" and, where the fit has them:
         "sd", "lower" and "upper", the ordering's standard deviation and 95% interval;
         "start_spread" and "tree_spread", how far it differs between equally good fits and between trees;
-        "influence", "influence_lower", "influence_upper", "precedence_lower" and "precedence_upper";
-        "supported_only_by_step" and "supported_only_by_clock", the orders that depend on how samples were taken.
+        "influence", "influence_lower", "influence_upper", "precedence_lower" and "precedence_upper".
     trace: columns that follow the fit's progress.
     part_of: the whole fit, if this one shows only some of its traits.
     """

@@ -17,7 +17,6 @@ _NUMBERS = 2e7  # in one stack of the replicates' matrices
 # The mean of skewed probabilities can lie beyond their interval by as much as a tail's mass, 0.025. Simulated paths
 # add a little noise to that.
 _SKEW_ALLOWANCE = 0.03
-_FEWEST_DRAWS = 10  # under one way of sampling, to say what it alone would support
 
 
 class Summaries(NamedTuple):
@@ -80,22 +79,10 @@ def ordering_matrices(estimate: Array, orderings: Array) -> dict[str, Array]:
 def precedence_matrices(
     fitted: Dynamics, replicates: Sequence[Dynamics], precedences: Array | None = None
 ) -> dict[str, Array]:
-    """The precedences' intervals and, if replicates differ in their way of sampling, the orders that depend on it.
-
-    Such an order is supported under one way but not over all, and another way puts it less than half as far above
-    one half. precedences: those of the replicates, if they are known already.
-    """
+    """The precedences' intervals. precedences: those of the replicates, if they are known already."""
     if len(replicates) < 2:
         return {}
     if precedences is None:
         precedences = summarise_each(replicates := affordable(replicates)).precedences
     lower, upper = _interval_of(fitted.precedence().values, precedences)
-    matrices = {"precedence_lower": lower, "precedence_upper": upper}
-    ways = np.array([replicate.components(1).chains[0].observation.sampling for replicate in replicates])
-    by_way = {way: precedences[ways == way] for way in np.unique(ways) if (ways == way).sum() >= _FEWEST_DRAWS}
-    if len(by_way) > 1:
-        least = np.min([draws.mean(axis=0) for draws in by_way.values()], axis=0)
-        for way, draws in by_way.items():
-            doubted = least - 0.5 < (draws.mean(axis=0) - 0.5) / 2
-            matrices[f"supported_only_by_{way}"] = (interval(draws)[0] > 0.5) & (lower <= 0.5) & doubted
-    return matrices
+    return {"precedence_lower": lower, "precedence_upper": upper}

@@ -35,7 +35,7 @@ def among_varying(fit: Fit) -> Fit | None:
     if len(kept) in (0, len(fit.traits)):
         return fit if len(kept) else None
     dynamics, place = seen_among(fit.dynamics, kept), {-1: -1} | {int(j): i for i, j in enumerate(kept)}
-    by_traits = ("influence", "precedence", "supported")
+    by_traits = ("influence", "precedence")
     matrices = {name: fit.matrices[name][np.ix_(kept, kept)] for name in fit.matrices if name.startswith(by_traits)}
     matrices["ordering"] = dynamics.ordering().values
     if len(fit.replicates) > 1:
