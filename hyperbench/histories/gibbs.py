@@ -24,7 +24,8 @@ class Model(NamedTuple):
     """factors: L + 2 rows. They are those of `rates.event_factors`, and then a row of ones.
     steps: (1 or records, L + 1), a further weight for a path of each length.
     chances: [truly present, recorded value + 1].
-    needs: (E, 2), a trait and one that it cannot come before.
+    needs: (E, 2), a trait and one that it cannot come before. Those of trait j are need_ptr[j]:need_ptr[j + 1].
+    dependents: (E,). The traits that need trait i are dependent_ptr[i]:dependent_ptr[i + 1].
     listed, allowed, sizes: from the state listed[k], of sizes[k] traits, only allowed[k] may come.
     closed: what a rate that these rules forbid is multiplied by. It is 0, except while annealing.
     design, slopes: (records, C) and (C, L). Covariates add their product to each record's log base rates.
@@ -35,6 +36,9 @@ class Model(NamedTuple):
     steps: Array
     chances: Array
     needs: Array
+    need_ptr: Array
+    dependents: Array
+    dependent_ptr: Array
     listed: Array
     allowed: Array
     sizes: Array
@@ -155,6 +159,23 @@ def _set_gate(model: Model, held: Array, n_held: int, gate: Array) -> None:
         for j in range(len(held) if same else 0):
             if not model.allowed[k, j]:
                 gate[j // WIDTH, j % WIDTH] = model.closed
+
+
+@lean_kernel
+def _advance_gate(model: Model, held: Array, n_held: int, gained: int, gate: Array) -> None:
+    """`_set_gate`, given the gate of the state before `gained` came. Only the traits that need it can have opened.
+
+    gained: past L if there was no such state.
+    """
+    if gained > len(held) or len(model.sizes):
+        _set_gate(model, held, n_held, gate)
+        return
+    for k in range(model.dependent_ptr[gained], model.dependent_ptr[gained + 1]):
+        j, is_open = model.dependents[k], True
+        for need in range(model.need_ptr[j], model.need_ptr[j + 1]):
+            is_open = is_open and held[model.needs[need, 1]]
+        if is_open:
+            gate[j // WIDTH, j % WIDTH] = 1.0
 
 
 @lean_kernel
@@ -288,9 +309,9 @@ def _reinsert(
                 rescale(rates, total)
                 total, total_with = 1.0, total_with / total
             if ruled:
-                _set_gate(model, held, n_held + q, gate)
+                _advance_gate(model, held, n_held + q, gained, gate)
                 held[trait] = True
-                _set_gate(model, held, n_held + q + 1, other_gate)
+                _advance_gate(model, held, n_held + q + 1, gained, other_gate)
                 held[trait] = False
                 total = gated_total(rates, gate, factors, n + 1)
                 total_with = gated_total(rates, other_gate, factors, trait)
@@ -610,3 +631,75 @@ def draw_linear_extensions(paths: Paths, rng: np.random.Generator) -> Array:
             path[q], path[q + chosen] = path[q + chosen], path[q]
             is_left[path[q]] = False
     return log_weights
+
+
+@lean_kernel
+def _lacking(model: Model, held: Array, trait: int) -> int:
+    """A trait that this one needs and that is not held, or -1."""
+    for k in range(model.need_ptr[trait], model.need_ptr[trait + 1]):
+        if not held[model.needs[k, 1]]:
+            return int(model.needs[k, 1])
+    return -1
+
+
+@lean_kernel
+def _take_out(paths: Paths, r: int, trait: int) -> None:
+    """Remove the trait from record r's path, if it is on it."""
+    first, kept = paths.ptr[r], 0
+    for q in range(first, first + paths.length[r]):
+        if paths.path[q] != trait:
+            paths.path[first + kept], paths.visit[first + kept] = paths.path[q], paths.visit[q]
+            kept += 1
+    paths.length[r] = kept
+
+
+@lean_kernel
+def _put_in(paths: Paths, r: int, trait: int, place: int, row: int) -> None:
+    """Move the trait to that place of record r's path, from wherever it was, as first present in that row."""
+    _take_out(paths, r, trait)
+    first = paths.ptr[r]
+    for q in range(first + paths.length[r], first + place, -1):
+        paths.path[q], paths.visit[q] = paths.path[q - 1], paths.visit[q - 1]
+    paths.path[first + place], paths.visit[first + place] = trait, row
+    paths.length[r] += 1
+
+
+@kernel
+def mend(model: Model, paths: Paths, broken: Array) -> Array:
+    """Make the paths that the (records,) mask marks keep to `needs`. Returns the mask of those that could be.
+
+    No move of one trait mends a path that breaks two rules. So each is walked again: a trait that comes too early
+    gives way to what it waits for, which is brought forward if its record allows that. Otherwise the trait is put off
+    to a later visit, or dropped.
+    """
+    n, path, visit = paths.values.shape[1], paths.path, paths.visit
+    mended, held, emitted = broken.copy(), np.empty(n, np.bool_), np.empty(len(paths.values) + 1)
+    for r in range(len(mended)):
+        first, n_rows, q = paths.ptr[r], paths.row_ptr[r + 1] - paths.row_ptr[r], 0
+        _hold_start(paths, r, held)
+        while mended[r] and q < paths.length[r]:
+            trait, row = path[first + q], visit[first + q]
+            for _ in range(n):
+                waited_for, low = (
+                    _lacking(model, held, trait),
+                    _window(paths, r, path, first, paths.length[r], trait)[0],
+                )
+                if waited_for < 0 and low <= q:
+                    break
+                trait = waited_for if waited_for >= 0 else path[first + low - 1]
+            low, high = _window(paths, r, path, first, paths.length[r], trait)
+            _emissions(model.chances, paths.values, paths.row_ptr[r], n_rows, trait, emitted)
+            if emitted[row] > 0 and low <= q <= high and _lacking(model, held, trait) < 0:
+                _put_in(paths, r, trait, q, row)
+                held[trait], q = True, q + 1
+                continue
+            trait, row = path[first + q], row + 1
+            _emissions(model.chances, paths.values, paths.row_ptr[r], n_rows, trait, emitted)
+            while row <= n_rows and not emitted[row] > 0:
+                row += 1
+            mended[r] = row <= n_rows
+            if row < n_rows:
+                _put_in(paths, r, trait, q - 1 + (visit[first + q : first + paths.length[r]] < row).sum(), row)
+            elif row == n_rows:
+                _take_out(paths, r, trait)
+    return mended

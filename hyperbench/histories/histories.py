@@ -65,7 +65,7 @@ def _offsets(sizes: Array) -> Array:
 
 
 class Histories:
-    """A path for each record, through its true states. `restart` gives the first ones.
+    """A path for each record, through its true states. `restart` or `burn_in` gives the first ones.
 
     noise: which errors can occur. Their rates are the model's.
     """
@@ -142,6 +142,15 @@ class Histories:
             weights += swept.before - last
             last, previous = swept.after, share
         return np.where(np.isnan(weights), -np.inf, weights)
+
+    def burn_in(self, model: PathModel, n_sweeps: int) -> Array:
+        """`restart`, and then mend the paths that still break the model's rules. Returns whether each is possible."""
+        possible = np.isfinite(self.restart(model, n_sweeps))
+        if model.rules is not None and not possible.all():
+            mended = gibbs.mend(model.compiled(), self.paths, ~possible)
+            for _ in range(n_sweeps if mended.any() else 0):
+                possible[mended] = np.isfinite(self.redraw(model, 1.0 * mended).after[mended])
+        return np.asarray(possible)
 
     def true_states(self) -> Array:
         """(rows, L): what each row of the records truly has, by the present paths."""
@@ -254,7 +263,7 @@ def true_chances(model: PathModel, records: Records, rng: np.random.Generator, s
     share: of the sweeps, for a model that has only that weight in a mixture.
     """
     histories, ones = Histories(records, model.noise, rng), np.ones(records.n_records)
-    histories.restart(model, ANNEALING.fewest_sweeps)
+    histories.burn_in(model, ANNEALING.fewest_sweeps)
     total, n_sweeps = np.zeros(records.states.shape), 1 + int(share * ANNEALING.imputations)
     with progress.phase("Sampling the unknown values", n_sweeps) as step:
         for _ in range(n_sweeps):
@@ -272,6 +281,6 @@ def posterior_paths(
     events: those of another chain, to which the paths are reweighted.
     """
     histories = Histories(records, model.noise, rng)
-    histories.restart(model, ANNEALING.fewest_sweeps)
+    histories.burn_in(model, ANNEALING.fewest_sweeps)
     for _ in range(n_draws):
         yield _redraw_for(histories, model, events), histories.places()

@@ -116,5 +116,7 @@ class PathModel:
             needs = np.argwhere(self.rules.needs).copy()  # copies have the one layout that the kernel is compiled for
             listed, allowed = self.rules.listed.copy(), self.rules.allowed.copy()
         closed = float(np.exp(-ANNEALING.hardening * share**2)) if share < 1 else 0.0
-        rules = needs, listed, allowed, listed.sum(axis=1), closed
+        by_parent, traits = needs[np.argsort(needs[:, 1], kind="stable")], np.arange(n + 1)
+        links = np.searchsorted(needs[:, 0], traits), by_parent[:, 0].copy(), np.searchsorted(by_parent[:, 1], traits)
+        rules = needs, *links, listed, allowed, listed.sum(axis=1), closed
         return Model(rows, self.effects is not None, steps, self.chances(), *rules, self.design, share * self.slopes)
