@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from hyperbench.arrays import Array, groups
-from hyperbench.data.carriers import completed_pairs, inherited_pairs
+from hyperbench.data.carriers import completed_pairs, inherited_pairs, weighted_products
 from hyperbench.data.records import Phylogeny, Records
 from hyperbench.histories.histories import Extent, Histories
 from hyperbench.histories.model import ANNEALING, Constraints
@@ -42,6 +42,8 @@ class Effort:
     most_paths: int = 2000
     fewest_burn_in: int = 4
     most_burn_in: int = 64
+    # Heavy records are thinned at random, so long as each pair of traits can expect to keep so many carriers.
+    kept_carriers: int = 200
     # Steps times traits, of the reweighted paths that are held together.
     cells_at_once: float = 2e7
 
@@ -49,10 +51,24 @@ class Effort:
 EFFORT = Effort()
 
 
-class _Layout:
-    """Distinct records, split into light and heavy for one kind of chain and observation."""
+def _keeping_chances(records: Records, weights: Array) -> Array:
+    """The chance that each record is kept: its largest share of any pair's carriers, times `kept_carriers`."""
+    present = records.final_states == 1
+    n_both, rarest = weighted_products(present, present, weights), np.full(len(weights), weights.sum())
+    for trait, column in enumerate(present.T):
+        rarest[column] = np.minimum(rarest[column], np.where(present[column], n_both[trait], np.inf).min(axis=1))
+    return np.asarray((EFFORT.kept_carriers * weights / rarest.clip(1e-300)).clip(1e-300, 1))
 
-    def __init__(self, records: Records, chain: Process, observation: PathObservation) -> None:
+
+class _Layout:
+    """Distinct records, split into light and heavy for one kind of chain and observation.
+
+    weights: of the records. uniforms: a random number for each, which keeps it if it is below its `chances`.
+    """
+
+    def __init__(
+        self, records: Records, weights: Array, uniforms: Array, chain: Process, observation: PathObservation
+    ) -> None:
         self.records, noise, self.pairwise = records, observation.noise, chain.nearest_rates().same
         self.light, self.trellis = np.ones(records.n_records, np.bool_), None
         cheap = exact_cost(records, noise, True) <= EFFORT.exact_cost
@@ -67,7 +83,11 @@ class _Layout:
                 whole_cube=bool((light.states == 1).all(axis=1).any()),
                 hidden=records.n_unknown > 0,
             )
-        self.heavy = records.subset(~self.light)
+        self.chances = np.ones(records.n_records)
+        if (~self.light).sum() > EFFORT.kept_carriers:
+            self.chances[~self.light] = _keeping_chances(records.subset(~self.light), weights[~self.light])
+        self.is_sampled = ~self.light & (uniforms < self.chances)
+        self.heavy = records.subset(self.is_sampled)
         self.rng = np.random.default_rng(0)
         self._histories: Histories | None = None
         self._rules: Constraints | None = None
@@ -76,6 +96,7 @@ class _Layout:
             extent = Extent.of(self.heavy, noise)
             self._sweeps_a_pass = int(np.ceil(extent.free.sum() / max(extent.moves.sum(), 1)))
             self.path_seconds = self._sweeps_a_pass * float(extent.seconds().sum()) + 2e-9 * extent.free.size + 1e-4
+            self.path_seconds *= 1 if chain.nearest_rates().rules is None else 3
             if not self.pairwise:  # each step asks the chain for its next-trait probabilities
                 self.path_seconds += 3e-8 * records.n_traits * float(extent.lengths.sum()) + 1e-4 * extent.lengths.max()
 
@@ -117,7 +138,7 @@ class _Layout:
             wanted = (self.n_paths if self._histories is None else n_paths) // 4
             passes = max(min(wanted, EFFORT.most_burn_in), EFFORT.fewest_burn_in)
             self._histories, self._rules = Histories(self.heavy, observation.noise, self.rng), model.rules
-            self._histories.restart(model, passes * max(self._sweeps_a_pass, 1))
+            self._histories.burn_in(model, passes * max(self._sweeps_a_pass, 1))
         before, paths_found = np.zeros((self.records.n_traits,) * 2), np.zeros(len(weights))
         for path in range(-int(n_paths > 1), n_paths):  # the first pass leaves the last chain's paths behind
             for _ in range(max(self._sweeps_a_pass, 1)):
@@ -158,6 +179,7 @@ class Carriers:
         self.records, self.weights = records, np.ones(records.n_records) if weights is None else weights
         self.distinct, number = records.distinct()
         self.counts = np.bincount(number, self.weights, self.distinct.n_records)
+        self._uniforms = np.random.default_rng(1).random(len(self.counts))
         self._reversed = records.first_reversal() is not None
         self._layouts: dict[tuple[bool, ...], _Layout] = {}
 
@@ -168,7 +190,7 @@ class Carriers:
         noise = observation.noise
         key = (noise.adds, noise.misses, observation.stops_by_state, chain.nearest_rates().same)
         if key not in self._layouts:
-            self._layouts[key] = _Layout(self.distinct, chain, observation)
+            self._layouts[key] = _Layout(self.distinct, self.counts, self._uniforms, chain, observation)
         return self._layouts[key]
 
     def is_exact(self, chain: Process) -> bool:
@@ -183,8 +205,12 @@ class Carriers:
 
     @property
     def error(self) -> float:
-        """About the Monte Carlo error of an order that rests on one heavy record, or 0 if none was sampled."""
-        sampled = (layout.n_paths for layout in self._layouts.values() if layout.heavy.n_records)
+        """About the largest Monte Carlo error of an order, or 0 if no record was sampled."""
+        sampled = (
+            layout.n_paths if layout.chances.min() == 1 else min(layout.n_paths, EFFORT.kept_carriers)
+            for layout in self._layouts.values()
+            if layout.heavy.n_records
+        )
         return float(0.5 / np.sqrt(min(sampled, default=np.inf)))
 
     def expected_orders(self, chain: Process, effort: float = 1.0, shares: Array | float = 1.0) -> Array:
@@ -195,10 +221,14 @@ class Carriers:
         shares: a further weight for each of the `distinct` records.
         """
         before, left = np.zeros((self.records.n_traits,) * 2), self.counts * shares
+        chances = np.ones(len(left))
         for observation in self._observations(chain):
             if not left.any():
                 break
             layout, explained = self._layout(chain, observation), np.ones(len(left))
+            # A record that is kept also stands for those that were not (Horvitz & Thompson 1952, JASA 47:663).
+            left, chances = left * chances, np.minimum(chances, layout.chances)
+            left = left * (self._uniforms < chances) / chances
             if (trellis := layout.trellis) is not None:
                 p = observation.parameters(chain, trellis)
                 summed, explained[layout.light] = layout.summed(trellis, p, left[layout.light])
@@ -206,7 +236,7 @@ class Carriers:
             if layout.heavy.n_records:
                 sample = layout.sampled if layout.pairwise else layout.reweighted
                 n_paths = max(round(effort * layout.n_paths), 1)
-                sampled, explained[~layout.light] = sample(chain, observation, left[~layout.light], n_paths)
+                sampled, explained[layout.is_sampled] = sample(chain, observation, left[layout.is_sampled], n_paths)
                 before += sampled
             left = left * np.where(explained > 1 - 1e-9, 0, 1 - explained)
         if left.any():

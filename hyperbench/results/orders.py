@@ -17,7 +17,6 @@ from hyperbench.data.carriers import completed_pairs, inherited_pairs, order_sha
 from hyperbench.data.clusters import record_weights
 from hyperbench.data.records import UNKNOWN, Phylogeny, Records
 from hyperbench.data.scope import scope_of
-from hyperbench.models.dynamics import Dynamics
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.carriers import EFFORT, Carriers
 from hyperbench.observation.tree_orders import inherited_orders, order_draws
@@ -146,15 +145,6 @@ def orders_of(fit: Fit) -> Orders:
 def filled_in(modelled: Array, n_before: Array, n_after: Array, constants: Constants = CONSTANTS) -> Array:
     """The probability of an order that was not seen: the mean of a beta-binomial whose prior is the model's answer."""
     return np.asarray((n_before + constants.prior_records * modelled) / (n_before + n_after + constants.prior_records))
-
-
-def predicted_orders(
-    model: Dynamics, training: Records, records: Records, pairs: Array, constants: Constants = CONSTANTS
-) -> Array:
-    """`model.order_probabilities(records, pairs)`, filled in from the orders that its training records show."""
-    shown, (_, before, after) = shown_orders(training, record_weights(training)), pairs.T
-    modelled = model.order_probabilities(records, pairs).values
-    return filled_in(modelled, shown[before, after], shown[after, before], constants)
 
 
 class _Modelled(NamedTuple):

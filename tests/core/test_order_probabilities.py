@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from hyperbench import (
     TreeOfTraits,
 )
 from hyperbench.arrays import pack
+from hyperbench.data.carriers import order_shares
 from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import PartialOrders, numbered_traits, tree_records
 from hyperbench.histories.histories import Histories
@@ -35,7 +37,7 @@ from hyperbench.models.paths import best_paths
 from hyperbench.models.rates import DepartingRates
 from hyperbench.models.rules import parse_rules
 from hyperbench.observation import base, carriers
-from hyperbench.trellis.build import compile_records, exact_cost
+from hyperbench.trellis.build import compile_records, exact_cost, path_orders
 from support import bits, snapshots
 
 
@@ -207,6 +209,19 @@ def test_sampled_paths_follow_each_chain_in_turn_whatever_its_rules(monkeypatch)
         assert before[1, 2] / 3 == pytest.approx(enumerated_in_carriers([chain], records)[1, 2], abs=0.05)
 
 
+def test_thinning_keeps_the_carriers_of_rare_pairs(monkeypatch):
+    rng, chain = np.random.default_rng(0), Rates(np.random.default_rng(1).normal(0, 0.7, (11, 11)))
+    records = Snapshots(numbered_traits(11), rng.random((4000, 11)) < np.r_[[0.5] * 10, 0.003])
+    exact, error = chain.order_in_carriers(records)
+    sample_carriers(monkeypatch)
+    monkeypatch.setattr(carriers, "EFFORT", replace(carriers.EFFORT, most_paths=150))
+    shared = carriers.Carriers(records)
+    before = chain.expected_orders(shared)
+    assert error == 0 and next(iter(shared._layouts.values())).heavy.n_records < 0.8 * shared.distinct.n_records
+    assert (before + before.T)[10, :10] == pytest.approx(records.states[records.states[:, 10] == 1, :10].sum(axis=0))
+    assert order_shares(before) == pytest.approx(exact, abs=0.08, nan_ok=True)
+
+
 def test_heavy_snapshots_go_back_along_a_flow(monkeypatch):
     """From the empty state by 1000 or 0110 to 1110, and half of those that reach 1000 go to 1001 instead."""
     nodes = bits(["0000", "1000", "0110", "1110", "1001", "1111"]) == 1
@@ -287,6 +302,25 @@ def test_listed_edges_keep_to_the_orders():
     assert [drawn[way] / 3000 for way in ways] == pytest.approx(
         np.array([*ways.values()]) / sum(ways.values()), abs=0.03
     )
+
+
+@pytest.mark.parametrize("kind", ["snapshots", "partial orders", "series"])
+@pytest.mark.parametrize("noise", [Noise(), Noise(0.05, 0), Noise(0, 0.05)])
+def test_sampled_paths_keep_to_a_long_line_of_rules(kind, noise):
+    """Annealing leaves most such paths with several rules broken, and no move of one trait mends those."""
+    n, rng = 30, np.random.default_rng(0)
+    model = PathModel(np.zeros((n, n)), Rules.from_needs(np.eye(n, k=-2, dtype=bool)), noise)
+    paths = Rates(model.theta, model.rules).sample_paths(20, rng)
+    records = brute.sample_records(paths, "series" if kind == "series" else "snapshots", rng)
+    records.states[rng.random(records.states.shape) < 0.2] = -1
+    records = brute.with_orders(records, paths, rng, 0.05) if kind == "partial orders" else records
+    histories = Histories(records, noise, rng)
+    assert histories.burn_in(model, 4).all()
+    places, true, (record, before, after) = histories.places(), histories.true_states(), path_orders(records).T
+    assert ((places[:, :-2] < places[:, 2:]) | (places[:, 2:] == n)).all()
+    assert ((places[record, before] < places[record, after]) | (places[record, before] == n)).all()
+    assert noise.adds or true[records.states == 1].all()
+    assert noise.misses or not true[records.states == 0].any()
 
 
 def test_wide_partial_orders_have_their_closed_form():

@@ -12,7 +12,7 @@ from hyperbench import ByStep, OnClock, Rates, Records, Series, tables
 from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import PartialOrders, numbered_traits, tree_records
 from hyperbench.results.fit import Fit
-from hyperbench.results.orders import CONSTANTS, evidence_of, judge, orders_of, predicted_orders
+from hyperbench.results.orders import CONSTANTS, evidence_of, judge, orders_of
 from hyperbench.results.supported import among_varying
 from support import INPUTS, bits, snapshots
 
@@ -85,11 +85,9 @@ def test_where_every_carrier_shows_its_order_the_interval_is_the_binomials():
 @pytest.mark.parametrize("final_states_only", [False, True])
 def test_the_table_is_the_mean_of_what_is_seen_and_what_is_predicted(final_states_only):
     records, chain = carriers_showing(3, 5, 12), first_with(0.9)
-    k = CONSTANTS.prior_records
-    predicted = predicted_orders(chain, records, snapshots("11"), np.array([[0, 0, 1]]))
-    assert predicted == pytest.approx([(3 + 0.9 * k) / (8 + k)])
+    predicted = (3 + 0.9 * CONSTANTS.prior_records) / (8 + CONSTANTS.prior_records)
     orders = orders_of(fit_of(records, chain, final_states_only=final_states_only))
-    assert orders.probability[0, 1] == pytest.approx((3 + 12 * predicted[0]) / 20)
+    assert orders.probability[0, 1] == pytest.approx((3 + 12 * predicted) / 20)
 
 
 @pytest.mark.parametrize("final_states_only", [False, True])
