@@ -8,9 +8,11 @@ from hyperbench.data.phylogeny import Tree, outermost_tips
 from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny
 from hyperbench.errors import Refusal
 from hyperbench.io.table_text import latex
+from hyperbench.models.covariates import effects_of
 from hyperbench.models.dynamics import Dynamics
 from hyperbench.models.paths import best_paths, heaviest_edges
 from hyperbench.results import decoding
+from hyperbench.results.covariates import covariates
 from hyperbench.results.fit import Fit
 from hyperbench.results.intervals import interval
 from hyperbench.results.orders import orders_of
@@ -19,6 +21,7 @@ from hyperbench.wording import ARROW
 
 __all__ = [
     "ancestors",
+    "covariates",
     "histories",
     "influence",
     "interactions",
@@ -43,6 +46,7 @@ def written(fit: Fit) -> dict[str, pd.DataFrame]:
     """The tables that `hyperbench fit` writes, by the stems of their files."""
     wanted = [orders, ordering, transitions, paths, histories, interactions]
     wanted += [influence] if "influence" in fit.matrices else []
+    wanted += [covariates] if effects_of(fit.dynamics) else []
     wanted += [rates, ancestors] if fit.in_continuous_time else []
     wanted += [unknown_values] if fit.records.n_unknown else []
     return {"precedence": precedence_pairs(fit)} | {table.__name__: table(fit) for table in wanted}

@@ -6,6 +6,7 @@ from typing import Any
 from hyperbench import stored
 from hyperbench.arrays import Array
 from hyperbench.kernels.lattice import DENSE, whole_cube
+from hyperbench.models import covariates  # noqa: F401 (a file can name only classes that are loaded)
 from hyperbench.models.dynamics import Chain, Dynamics
 from hyperbench.models.mixture import Mixture
 from hyperbench.models.table import Table
