@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 # Columns that depend on the data or the experiment, so that a fit of tiny data may lack them.
 _OCCASIONAL = (
     *("held_out_log_likelihood", "unconverged_folds", "coverage", "interval_width", "mean_sd", "log_likelihood_error"),
+    *("carrier_order_coverage", "carrier_order_interval_width"),
     *("precedence_coverage", "precedence_interval_width", *Diagnostics.column_names()),
 )
 _TRACE_COLUMNS = {"iteration", "seconds"}

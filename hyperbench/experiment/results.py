@@ -104,6 +104,7 @@ INTERNAL = ("case", "family", "data", "data_file", "key", "unconverged", "unsett
 _OF_THE_RUN = {
     *("dataset", "status", "reason", "timing", "held_out_log_likelihood", "unconverged_folds", "coverage"),
     *("interval_width", "precedence_coverage", "precedence_interval_width", "held_out_monte_carlo_error", *INTERNAL),
+    *("carrier_order_coverage", "carrier_order_interval_width"),
 }
 _NOT_COLUMNS = {
     "format_version",
@@ -255,7 +256,10 @@ class Results:
 
     def _truth(self, data_file: str) -> Subject | None:
         try:
-            return Subject.of(from_arrays(self.store.data(data_file)[1], "truth")) if data_file else None
+            if not data_file:
+                return None
+            records, arrays = self.store.data(data_file)
+            return Subject.of(from_arrays(arrays, "truth"), records)
         except (Damaged, UnknownKind):
             return None
 

@@ -26,7 +26,11 @@ LOG_LOSS = "The log loss punishes being sure and wrong. Lower is better, and tos
 GIVEN = {FINAL_STATES: "Given only final states", WITH_ORDERS: "Given the other individuals' orders too"}
 MEASURES = {HELD_OUT: "prediction of unseen records", TO_THE_TRUTH: "ordering distance to the truth"}
 # The prefix of each kind of interval's columns in runs.csv, and what it is an interval for.
-INTERVALS = {"": "a trait comes at a given step", "precedence_": "one trait is ahead of another on a whole path"}
+INTERVALS = {
+    "": "a trait comes at a given step",
+    "carrier_order_": "one trait came before another in the records that have both",
+    "precedence_": "one trait is ahead of another on a whole path",
+}
 LEAST_SEEDS = 5  # for coverage to be drawn, or be a finding
 _GUESS = "a guess that all orders are equally likely"
 _FEW = 4  # with more methods than this, sentences summarise and do not list
