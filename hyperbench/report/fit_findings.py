@@ -8,6 +8,7 @@ from hyperbench.data.clusters import describe_relatives, n_clusters
 from hyperbench.data.records import Records
 from hyperbench.data.scope import scope_of
 from hyperbench.plugins.contracts import Mixing
+from hyperbench.report.covariate_findings import covariate_findings
 from hyperbench.report.order_findings import change_verb, order_findings
 from hyperbench.report.tree_findings import tree_findings
 from hyperbench.results.fit import Fit
@@ -28,7 +29,7 @@ def fit_findings(fit: Fit) -> list[str]:
         orders.insert(1, f"A note on the method {fit.summary['method']}: {fit.summary['caveat']}")
     if relatives := describe_relatives(fit.used_records):
         orders.insert(0 if n_clusters(fit.used_records) < CLUSTERS.fewest_for_correlation else len(orders), relatives)
-    results = [*orders, *tree_findings(fit), *_limits(fit, varying)]
+    results = [*orders, *covariate_findings(fit), *tree_findings(fit), *_limits(fit, varying)]
     results = [*results, convergence] if fit.summary["converged"] else [convergence, *results]
     return [*results, *_cautions(fit, varying)]
 

@@ -14,9 +14,11 @@ from hyperbench.data.scope import scope_of
 from hyperbench.models.dynamics import Dynamics
 from hyperbench.models.paths import heaviest_edges
 from hyperbench.report.figures import curves, graphs, matrices, trees
+from hyperbench.report.figures.forest_plot import forest_plot
 from hyperbench.report.figures.style import BLUE, MOST_LABELS, View, side_by_side
 from hyperbench.report.order_findings import carriers_noun, earliest_first, level_of
 from hyperbench.report.page import Page
+from hyperbench.results.covariates import terms_of
 from hyperbench.results.fit import Fit
 from hyperbench.results.orders import orders_of
 from hyperbench.results.supported import among_varying, excludes_zero, seen_among, supported_precedences
@@ -153,6 +155,15 @@ def carriers(source: Source) -> View | None:
         f"Each cell is the share of the {carriers_noun(fit.records)} traits in which the row's came first. It is grey "
         "if there are none." + (" A dot marks a supported order." if supported.any() else "")
     )
+
+
+@register("findings")
+def covariates(source: Source) -> View | None:
+    """The forest plot of the covariates' rate ratios. The threshold is the least size of the log of one."""
+    if not source.fit or not (terms := terms_of(whole := source.fit.part_of or source.fit)):
+        return None
+    shown = [whole.traits.index(name) for name in source.names]
+    return forest_plot(terms, whole.traits, shown, source.threshold or 0)
 
 
 def _bubbles(source: Source, matrix: str, sd: Array | None, title: str, caption: str, note: str = "") -> View:
