@@ -36,6 +36,12 @@ class TreeFamily:
     root: Root = "any"
     min_traits: int = 0
 
+    def simpler(self) -> "TreeFamily | None":
+        """The next family that this one contains: without its losses, or else without its fitted errors."""
+        if self.reversible:
+            return replace(self, reversible=False)
+        return replace(self, noise=NO_NOISE) if self.noise.estimate else None
+
     def forest(self, records: Records) -> Forest:
         """What it is fitted to. Only on a strict clock are two branches in a row the same as one."""
         whole = Forest.of(records)

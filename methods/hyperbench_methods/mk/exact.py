@@ -211,7 +211,8 @@ class _Fitter:
         if learn:
             fit = self.fit(scale := self.learn_scale(information), information)
         estimate = fit.estimate(influence_scale=scale)
-        estimate = replace(estimate, details={"route": "exact", **estimate.details})
+        chosen_for = {"min_traits": at.family.min_traits} if at.family.min_traits else {}
+        estimate = replace(estimate, details={"route": "exact", **estimate.details, **chosen_for})
         orders = Orders(at.forest.states, at.family.rules, at.model, np.arange(at.losses.start, at.errors.stop))
         if n_draws:
             approximations = self.approximations(_SCALES if learn else np.array([scale]), information)
@@ -262,12 +263,16 @@ class ExactCandidate:
             raise Refusal("the records are impossible under these settings. Relax them, or set estimate_errors=true")
         for k in np.argsort(-heights)[: np.isfinite(heights).sum()]:
             self._climb(starts[k])
-        for other in others:  # one that this family contains must not fit better
-            if self._modes and replace(other.at.family, reversible=True) == self.at.family:
-                start = self.at.carried(other.x, other.at, prior.start)
-                start[self.at.losses] = -np.log(max(self.at.forest.lengths.sum() / self.at.forest.typical, 1) * 10)
-                if self._value(start) > self._value(self.x) + 1:
-                    self._climb(start)
+        for other in others:
+            if other.at.family == self.at.family.simpler():
+                self.match(other)
+
+    def match(self, simpler: Candidate) -> None:
+        """If a family that this one contains fits better, climb from there, with what it lacks made negligible."""
+        negligible = np.full(self.at.size, -np.log(10 * len(self.at.forest.parents)))
+        start = self.at.carried(simpler.x, simpler.at, negligible)
+        if simpler.held_out > -np.inf and self._value(start) > self._value(self.x) + 1:
+            self._climb(start)
 
     def _starts(self, others: Sequence[Candidate]) -> list[Array]:
         """With losses on a relaxed clock, a vague start drifts to fast gains and losses, and is slow to get there."""

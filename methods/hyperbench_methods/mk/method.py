@@ -165,13 +165,15 @@ class Mk(Method):
     ) -> Candidate:
         if records.n_traits > CONSTANTS.most_exact_traits:
             raise TooLarge(f"the exact route takes up to {CONSTANTS.most_exact_traits} traits, so leave out `route`")
-        if self.reversible and family.reversible and isinstance(records, Phylogeny):
-            with contextlib.suppress(Refusal):  # the fit without losses is not weighed, but is still a start
-                others = [*others, self._fit_exactly(records, context, replace(family, reversible=False), [], -np.inf)]
         fastest = _affordable_fastest(Forest.of(records).contracted()) or FASTEST
         likelihood = TreeLikelihood(records, family, fastest)
         prior, scale = Prior(records, likelihood.parameters), self.influence_scale
-        return ExactCandidate(likelihood, prior, others, scale, self.max_iterations, context.seed, to_reach)
+        fit = ExactCandidate(likelihood, prior, others, scale, self.max_iterations, context.seed, to_reach)
+        simpler = family.simpler() if isinstance(records, Phylogeny) else None
+        if simpler and not (family.reversible and self.reversible is None):  # it is not weighed, but it must not fit better
+            with contextlib.suppress(Refusal):
+                fit.match(self._fit_exactly(records, context, simpler, [], max(to_reach, fit.held_out)))
+        return fit
 
     def refit(
         self,
