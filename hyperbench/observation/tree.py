@@ -25,6 +25,7 @@ from hyperbench.observation.tree_sampler import HistorySampler
 Root = Literal["any", "empty", "stem"]
 EXACT_TRAITS = 10  # up to here, sums run over all states
 _EXACT_NUMBERS = 3e7  # unless the nodes would hold more than this
+_SUMMED_RATE = 32.0  # changes on a typical branch, past which that branch counts as several
 
 
 class Ancestry(NamedTuple):
@@ -41,11 +42,6 @@ class Ancestry(NamedTuple):
     states: Array
     onward: Array
     exact: bool
-
-
-def _affordable(forest: Forest) -> bool:
-    branches = max(len(forest.parents), forest.lengths.sum() / forest.typical)
-    return forest.n_traits <= EXACT_TRAITS and bool(branches * 2**forest.n_traits <= _EXACT_NUMBERS)
 
 
 def slowing(leaving: Array, fastest: float | None) -> tuple[Array, Array]:
@@ -116,9 +112,18 @@ class OnTree(Observation):
     def paces(self, forest: Forest) -> Paces | None:
         return None if self.clock is None else self.clock.paces(forest)
 
+    def _affordable(self, chain: Process, forest: Forest) -> bool:
+        """Whether to sum. On a strict clock that takes longer with faster rates, and a sampled fit has no `fastest`."""
+        if (n := forest.n_traits) > EXACT_TRAITS:
+            return False
+        terms = forest.lengths.sum() / forest.typical
+        if self.fastest is None and self.clock is None:
+            terms *= max(self.rates(chain, all_states(n)).sum(axis=1).max() * forest.typical / _SUMMED_RATE, 1)
+        return bool(max(len(forest.parents), terms) * 2**n <= _EXACT_NUMBERS)
+
     def ancestry(self, chain: Process, forest: Forest) -> Ancestry:
         """What happened on the forest, given its records. Where the sum is too dear, histories are sampled."""
-        if not _affordable(forest):
+        if not self._affordable(chain, forest):
             return self._sampled_ancestry(chain, forest)
         (expected, posteriors), states = self._expect(chain, forest), all_states(forest.n_traits)
         present, gains, losses = (posteriors @ states).clip(0, 1), expected.changes * ~states, expected.changes * states
@@ -154,7 +159,7 @@ class OnTree(Observation):
         """Of each series, or of the whole tree, shared equally among its pairs."""
         if not isinstance(records := scoring.records, Phylogeny | Series):
             return self.scores(chain, scoring)
-        if not _affordable(forest := Forest.of(records)):
+        if not self._affordable(chain, forest := Forest.of(records)):
             raise TooLarge("there are too many states to sum the likelihood over")
         sums = Pruning(forest)
         values = sums.log_likelihoods(
@@ -169,7 +174,11 @@ class OnTree(Observation):
             return self._tip_scores(chain, records)[None]
         narrow = chain.n_traits <= EXACT_TRAITS
         by_step = ByStep(self.noise if narrow or records.first_reversal() else NO_NOISE)
-        if not isinstance(records, Series) or not self.is_for_series or not _affordable(forest := Forest.of(records)):
+        if (
+            not isinstance(records, Series)
+            or not self.is_for_series
+            or not self._affordable(chain, forest := Forest.of(records))
+        ):
             return by_step.scores(chain, scoring)
         counts = (forest.states == 1).sum(axis=1)
         sums = Pruning(replace(forest, states=np.arange(chain.n_traits) < counts[:, None]))
@@ -184,7 +193,7 @@ class OnTree(Observation):
     def _tip_scores(self, chain: Process, tips: HeldOutTips) -> Array:
         """Given the other tips. Where histories are sampled, a tip's traits are taken as independent."""
         forest, (fp, fn) = Forest.of(tips), self.error_rates
-        if _affordable(forest):
+        if self._affordable(chain, forest):
             return pruning.scores_from_joint(tips, self._expect(chain, forest)[1][tips.nodes], self.error_rates)
         present = self._sampled_ancestry(chain, forest).present[tips.nodes]
         return pruning.scores_from_marginals(tips, present * (1 - fn) + (1 - present) * fp)

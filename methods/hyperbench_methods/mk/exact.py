@@ -125,6 +125,17 @@ class Prior:
         start[at.base_rates] = np.log(odds * max(at.features.values[:, 2].sum(), 1) / max(at.features.total_length, 1))
         return start
 
+    def starts(self, others: Sequence[Candidate]) -> list[Array]:
+        """From the fits of other families, and from none.
+
+        With losses on a relaxed clock, a vague start drifts to fast gains and losses, and is slow to get there.
+        """
+        at = self.at
+        starts = [at.carried(other.x, other.at, self.start) for other in others]
+        if starts and at.family.relaxed and at.family.reversible:
+            return starts
+        return [*starts, self.start, *([self.start_as_snapshots()] if at.family.relaxed else [])]
+
     def normal(self, scale: float) -> MultivariateNormalPrior:
         return MultivariateNormalPrior(self.mean, self.precision(scale))
 
@@ -257,7 +268,7 @@ class ExactCandidate:
         self._first_scale = scale or float(np.exp(LOG_SCALE.mean))
         self._modes: list[_Fitter] = []  # best first
         self.x, self.held_out = prior.start, -np.inf
-        starts = self._starts(others)
+        starts = prior.starts(others)
         heights = np.array([self._height(start) for start in starts])
         if not np.isfinite(heights).any():
             raise Refusal("the records are impossible under these settings. Relax them, or set estimate_errors=true")
@@ -273,14 +284,6 @@ class ExactCandidate:
         start = self.at.carried(simpler.x, simpler.at, negligible)
         if simpler.held_out > -np.inf and self._value(start) > self._value(self.x) + 1:
             self._climb(start)
-
-    def _starts(self, others: Sequence[Candidate]) -> list[Array]:
-        """With losses on a relaxed clock, a vague start drifts to fast gains and losses, and is slow to get there."""
-        at, prior = self.at, self.prior
-        starts = [at.carried(other.x, other.at, prior.start) for other in others]
-        if starts and at.family.relaxed and at.family.reversible:
-            return starts
-        return [*starts, prior.start, *([prior.start_as_snapshots()] if at.family.relaxed else [])]
 
     def _value(self, x: Array) -> float:
         return self.likelihood.value(x, self.likelihood.weights())

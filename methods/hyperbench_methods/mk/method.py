@@ -25,7 +25,7 @@ from hyperbench.simulation import Branches, Simulator
 from hyperbench_methods.mk.average import Candidate, weighed
 from hyperbench_methods.mk.constant_traits import ConstantTraits
 from hyperbench_methods.mk.exact import ExactCandidate, Prior
-from hyperbench_methods.mk.sampled import CONSTANTS, fit_by_sampling
+from hyperbench_methods.mk.sampled import CONSTANTS, SampledCandidate
 
 
 def _affordable_fastest(forest: Forest) -> float | None:
@@ -151,14 +151,17 @@ class Mk(Method):
             estimate = method.fit(records.with_traits(traits.varying.tolist()), context)
             return traits.restored(estimate, self.noise.estimate, derive_seed(context.seed, "constant traits"))
         n_draws, families = wanted_draws(self, self.draws, context), self._families(records)
-        route = partial(self._fit_exactly, records, context)
-        if method.route == "sampled":
-            family = TreeFamily(self.reversible is not False, self.noise, families[0].rules)
-            prior = Prior(records, TreeParameters(family.forest(records), family))
-            return fit_by_sampling(prior, self.influence_scale, self.max_iterations, n_draws, context)
+        route = partial(self._sample if method.route == "sampled" else self._fit_exactly, records, context)
         if len(families) > 1:
             return weighed(families, route, n_draws)
         return route(families[0], [], -np.inf).estimate(n_draws)
+
+    def _sample(
+        self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
+    ) -> Candidate:
+        prior = Prior(records, TreeParameters(family.forest(records), family))
+        starts = prior.starts(others) if family.relaxed or len(self._families(records)) > 1 else []
+        return SampledCandidate(prior, starts, self.influence_scale, self.max_iterations, context, to_reach)
 
     def _fit_exactly(
         self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
