@@ -63,13 +63,14 @@ def test_a_fit_against_castor(record, tmp_path):
 
 
 def test_cost_grows_linearly(record):
-    sizes, evaluations, fits = (500, 5000, 50_000), [], []
+    sizes, evaluations, fits, defaults = (500, 5000, 50_000), [], [], []
     for n_tips in sizes:
         data = on_tree(6, n_tips)
         evaluations.append(at_the_truth(data, 5)[1])
-        summary = hyperbench.fit(data.records, "mk").summary
-        assert summary["converged"]
-        fits.append(summary["fit_seconds"])
-    for work, times in (("tree likelihood", evaluations), ("tree fit", fits)):
+        for method, times in (("mk", fits), ("auto", defaults)):
+            summary = hyperbench.fit(data.records, method).summary
+            assert summary["converged"]
+            times.append(summary["fit_seconds"])
+    for work, times in (("tree likelihood", evaluations), ("tree fit", fits), ("the default on a tree", defaults)):
         slope = np.polyfit(np.log(sizes), np.log(times), 1)[0]
         record(f"{work}, 500 to 50,000 tips, 6 traits", "tips^1", f"tips^{slope:.2f}", ", ".join(map(seconds, times)))

@@ -1,13 +1,18 @@
-"""The accuracy of mk against known truths, for docs/trees.md. It takes about six minutes.
+"""The accuracy of the default and of mk against known truths, for docs/trees.md. It takes about 20 minutes.
 
 Seeds from 1,000 up were in view while the method was designed, and these were not.
 """
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy
 
 import hyperbench
 from hyperbench import tables
+from hyperbench.data.resampling import experiment_folds
+from hyperbench.experiment.task import cross_validate
+from hyperbench.plugins.registry import methods
 
 
 def on_tree(seed, n_traits, n_tips, kind="tree", **settings):
@@ -28,6 +33,77 @@ def covered(found, true):
 
 def listed(values):
     return ", ".join(f"{value:.3f}" for value in values)
+
+
+def by_default(n_tips, settings):
+    """For each of 20 truths of 6 traits, how the default does."""
+    rows = []
+    for seed in range(20):
+        records, truth = on_tree(seed, 6, n_tips, **settings)
+        fit, true = hyperbench.fit(records, seed=seed, jobs=1), truth.ordering().values
+        rates, models = tables.rates(fit), fit.diagnostics.tree_models
+        rows.append(
+            {
+                "distance": distance(fit.matrices["ordering"], true),
+                "coverage": covered(fit.matrices, true),
+                "losses a gain": rates.expected_losses.sum() / rates.expected_gains.sum(),
+                "loss rate": rates.loss_rate.mean(),
+                "false negatives": rates.false_negative_rate.mean(),
+                "weight of losses": sum(model.weight for model in models if model.reversible),
+                "weight of a relaxed clock": sum(model.weight for model in models if model.relaxed),
+                "converged": fit.summary["converged"],
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def described(means):
+    return f"{means.distance:.3f}, {means.coverage:.1%}", ", ".join(f"{k} {v:.3f}" for k, v in means.iloc[2:].items())
+
+
+@pytest.mark.parametrize(
+    ("n_tips", "settings", "most"),
+    [
+        (800, {"era": 0.15, "pace": 6}, 0.088),
+        (1200, {"era": 0.15, "pace": 6, "min_traits": 2}, 0.096),
+        (800, {"burst_shape": 0.3}, 0.145),
+    ],
+    ids=["era", "chosen tips", "bursts"],
+)
+def test_the_default_on_uneven_trees(n_tips, settings, most, record, request):
+    means = by_default(n_tips, settings).mean()
+    record(f"default, {request.node.callspec.id}", f"{most}, 88%", *described(means))
+    assert means.distance <= most and means.coverage >= 0.88 and means["losses a gain"] < 0.1 and means.converged == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "most"),
+    [({}, 0.077), ({"false_negative": 0.05}, 0.079), ({"loss_rate": 0.3}, 0.07), ({"loss_rate": 1}, 0.072)],
+    ids=["clean", "5% false negatives", "losses at 0.3", "losses at 1"],
+)
+def test_the_default_on_even_trees(settings, most, record, request):
+    means = (rows := by_default(2000, settings)).mean()
+    record(f"default, {request.node.callspec.id}", f"{most}, 90%", *described(means))
+    assert means.distance <= most and means.coverage >= 0.9 and means.converged == 1
+    if "loss_rate" in settings:
+        assert rows["weight of losses"].min() > 0.95
+        assert means["loss rate"] == pytest.approx(settings["loss_rate"], rel=0.15)
+    else:
+        assert means["losses a gain"] < 0.02
+
+
+def test_tuberculosis(record):
+    """One strict model with losses, which is `mk` with no settings, explains it by thousands of losses."""
+    fit = hyperbench.fit("tuberculosis")
+    for table in (tables.orders(fit), tables.precedence_pairs(fit)):
+        pairs = table.set_index(["before", "after"])
+        assert pairs.probability["INH", "RIF"] > 0.5
+        assert all(pairs.supported[first, later] for first in ("INH", "RIF") for later in ("AMI", "CAP"))
+    fold = experiment_folds(fit.records, 5, 0)
+    default, strict = (cross_validate(methods.create(name), fit.records, fold, 0)[0] for name in ("auto", "mk"))
+    detail = f"{len(default)} tips; the difference has a standard error of {scipy.stats.sem(default - strict):.3f}"
+    record("tuberculosis, held-out tips", f"above {strict.mean():.3f}", f"{default.mean():.3f}", detail)
+    assert default.mean() > strict.mean()
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,8 @@ class _Padding:
         np.fill_diagonal(theta, 0)
         # Where the constant traits are as they were seen, the others keep their fitted rates.
         base[varying] = fitted.diagonal() - theta[np.ix_(present, varying)].sum(axis=0)
-        base[absent] = np.log(unseen_rates[absent]) - np.log1p(self.frequencies @ np.expm1(theta[:, absent]))
+        mean_effects = np.log1p(self.frequencies[:, None] * np.expm1(theta[:, absent])).sum(axis=0)
+        base[absent] = np.log(unseen_rates[absent]) - mean_effects
         # A trait that the root had won one race, against the other traits and against the end of the stem.
         rivals = np.exp(base[varying]).sum() + (1 / old.onset if old.onset else 0)
         base[present] = np.log(rivals * wins / changes)[present]

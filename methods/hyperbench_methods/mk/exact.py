@@ -53,6 +53,8 @@ class Constants:
     # In series one trait may come and go while the others stay. With an sd of 1 that costs so many nats that the fit
     # calls its losses recording errors, and puts the trait last. Chosen on simulated series with seeds from 1000 up.
     series_loss_sd: float = 3.0
+    # So may one on a tree. Where a model without losses is weighed too, that one covers the case that all are kept.
+    weighed_loss_sd: float = 2.0
     # The level of the base rates is centred on the log of the apparent gains' mean rate, and that of the losses lower.
     level_sd: float = 2.0
     loss_offset: float = -1.0
@@ -91,7 +93,7 @@ class Prior:
     `start` is where a fit begins: each trait at the rate that its apparent gains suggest.
     """
 
-    def __init__(self, records: Records, at: TreeParameters) -> None:
+    def __init__(self, records: Records, at: TreeParameters, losses_are_weighed: bool = False) -> None:
         self.at, forest = at, at.forest
         time = forest.lengths.sum() / forest.typical
         if forest.is_series:
@@ -101,7 +103,8 @@ class Prior:
         level, places = float(np.log(crude.mean())), np.arange(at.size)
         self.groups = {"base_rates": Group(at.base_rates, CONSTANTS.base_rate_sd, Normal(level, CONSTANTS.level_sd))}
         if at.family.reversible:
-            sd = CONSTANTS.series_loss_sd if forest.is_series else CONSTANTS.loss_sd
+            on_tree = CONSTANTS.weighed_loss_sd if losses_are_weighed else CONSTANTS.loss_sd
+            sd = CONSTANTS.series_loss_sd if forest.is_series else on_tree
             self.groups["losses"] = Group(
                 places[at.losses], sd, Normal(level + CONSTANTS.loss_offset, CONSTANTS.level_sd)
             )

@@ -159,7 +159,7 @@ class Mk(Method):
     def _sample(
         self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
     ) -> Candidate:
-        prior = Prior(records, TreeParameters(family.forest(records), family))
+        prior = Prior(records, TreeParameters(family.forest(records), family), self.reversible is None)
         starts = prior.starts(others) if family.relaxed or len(self._families(records)) > 1 else []
         return SampledCandidate(prior, starts, self.influence_scale, self.max_iterations, context, to_reach)
 
@@ -170,10 +170,11 @@ class Mk(Method):
             raise TooLarge(f"the exact route takes up to {CONSTANTS.most_exact_traits} traits, so leave out `route`")
         fastest = _affordable_fastest(Forest.of(records).contracted()) or FASTEST
         likelihood = TreeLikelihood(records, family, fastest)
-        prior, scale = Prior(records, likelihood.parameters), self.influence_scale
+        prior, scale = Prior(records, likelihood.parameters, self.reversible is None), self.influence_scale
         fit = ExactCandidate(likelihood, prior, others, scale, self.max_iterations, context.seed, to_reach)
         simpler = family.simpler() if isinstance(records, Phylogeny) else None
-        if simpler and not (family.reversible and self.reversible is None):  # it is not weighed, but it must not fit better
+        # A simpler model must not fit better, even if it is not among those that are weighed.
+        if simpler and not (family.reversible and self.reversible is None):
             with contextlib.suppress(Refusal):
                 fit.match(self._fit_exactly(records, context, simpler, [], max(to_reach, fit.held_out)))
         return fit
