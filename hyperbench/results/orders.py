@@ -14,7 +14,7 @@ import scipy
 from hyperbench import progress
 from hyperbench.arrays import Array, distinct_rows, evenly
 from hyperbench.data.carriers import completed_pairs, inherited_pairs, order_shares, shown_orders, weighted_products
-from hyperbench.data.clusters import record_weights
+from hyperbench.data.clusters import distinct_members, record_weights
 from hyperbench.data.records import UNKNOWN, Phylogeny, Records
 from hyperbench.data.scope import scope_of
 from hyperbench.models.mixture import Mixture
@@ -165,6 +165,8 @@ def _inherited(fit: Fit, weights: Array) -> _Modelled:
     """Where two gains lie on different branches of a phylogeny, the tree orders them, whatever the rates."""
     records, (chains, shares, _) = fit.used_records, fit.dynamics.components(EFFORT.most_chains)
     on_phylogeny, replicates = isinstance(records, Phylogeny), [draw.components(1).chains[0] for draw in fit.replicates]
+    if records.clusters is not None:  # a history is sampled for each series, and a clone needs only one
+        weights = record_weights(records := distinct_members(records))
     inherited = inherited_orders(chains, shares, records, None if on_phylogeny else weights)
     draws = order_draws(replicates, records, None if on_phylogeny else weights) if len(replicates) > 1 else np.zeros(0)
     ways = np.full(len(draws), chains[0].observation.sampling)
