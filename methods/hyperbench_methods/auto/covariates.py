@@ -13,7 +13,7 @@ import numpy as np
 from hyperbench import progress
 from hyperbench.arrays import Array, derive_seed, evenly
 from hyperbench.data.clusters import record_weights
-from hyperbench.data.records import Phylogeny, Records
+from hyperbench.data.records import Records
 from hyperbench.histories.histories import pooled
 from hyperbench.inference import mixing
 from hyperbench.inference.averaging import model_weights, without_negligible
@@ -58,11 +58,6 @@ def refusal(records: Records, has_losses: bool) -> str | None:
     """Why these records' covariates cannot be fitted. has_losses: whether they need a model with loss rates."""
     if records.covariates is None:
         return None
-    if isinstance(records, Phylogeny):
-        return (
-            "covariates are known only at a tree's tips, and the changes took place on the branches above them. Leave "
-            "out --covariate, or leave out --tree and give the lineages as --cluster"
-        )
     if has_losses:
         return (
             f"{records.first_reversal() or 'reversible=true asks for losses'} in the model with covariates, which has "
