@@ -100,7 +100,7 @@ class SampledLikelihood(RateLikelihood):
         model, self._started = self.path_model(x), True
         for attempt in range(_ATTEMPTS):
             n_sweeps = _FIRST_SWEEPS * (1 if model.rules is None else 3 * 2**attempt)
-            impossible = np.isinf(self.histories.restart(model, n_sweeps))
+            impossible = ~self.histories.burn_in(model, n_sweeps)
             if model.rules is None or not impossible.any():
                 break
         if impossible.any():
