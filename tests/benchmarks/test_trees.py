@@ -10,8 +10,7 @@ import scipy
 
 import hyperbench
 from hyperbench import tables
-from hyperbench.data.resampling import experiment_folds
-from hyperbench.experiment.task import cross_validate
+from hyperbench.inference.cross_validation import cross_validate, experiment_folds
 from hyperbench.plugins.registry import methods
 
 
