@@ -55,6 +55,7 @@ UNEVEN = [
     TreeFamily(False, relaxed=True, root="empty"),
     TreeFamily(True, relaxed=True, root="empty"),
     TreeFamily(False, ERRORS, root="stem"),
+    TreeFamily(True, ERRORS, relaxed=True, root="stem", min_traits=1),
 ]
 
 
@@ -63,7 +64,7 @@ def dense_likelihood(likelihood, x, tree):
     stem = np.exp(x[at.onset]).sum() * at.forest.typical
     root = None if at.family.root == "any" else dense.after_exponential_time(q, stem)[0]
     paces = dense.relaxed_paces(tree, x[at.clock], at.forest.typical) if at.family.relaxed else None
-    return dense.tree_likelihood(tree, q, fp, fn, paces=paces, root=root)
+    return dense.tree_likelihood(tree, q, fp, fn, paces=paces, root=root, min_traits=at.family.min_traits)
 
 
 @pytest.mark.parametrize("n_traits", [1, 3, 6])
@@ -75,7 +76,8 @@ def test_relaxed_clocks_and_empty_roots_equal_dense_linear_algebra(n_traits, fam
     x, weights = point(likelihood, rng), np.ones(1)
     expected = np.log(dense_likelihood(likelihood, x, records.tree))
     assert likelihood.value(x, weights) == pytest.approx(expected, abs=1e-6)
-    assert likelihood.model(x).log_likelihoods(records).values.sum() == pytest.approx(expected, abs=1e-6)
+    if not family.min_traits:  # the model is that of the population, from which the tips were chosen
+        assert likelihood.model(x).log_likelihoods(records).values.sum() == pytest.approx(expected, abs=1e-6)
     gradient, steps = likelihood.evaluate(x, weights).gradient, 1e-4 * np.eye(len(x))
     monkeypatch.setattr(pruning, "_SWEEP_TOLERANCE", 1e-13)  # differences would magnify its error
     slopes = [(likelihood.value(x + h, weights) - likelihood.value(x - h, weights)) / 2e-4 for h in steps]
@@ -91,6 +93,34 @@ def test_leave_one_out_equals_hiding_each_tip(family):
     others = [replace(tree, tip_states=np.where(tips == tip, -1, tree.tip_states)) for tip in tips]
     expected = [dense_likelihood(likelihood, x, tree) / dense_likelihood(likelihood, x, other) for other in others]
     assert likelihood.leave_one_out(x) == pytest.approx(np.log(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize("noise", [ERRORS, Noise()], ids=str)
+def test_chosen_tips_without_losses_equal_dense_linear_algebra(noise):
+    """The root has so many children that their product needs logarithms."""
+    states = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 1, 1], [1, 0, 0, 1, 0], [0, 0, 1, 1, 1], [1, 1, 1, 1, 0]] * 2)
+    records = dense.on_tree([-1, 0, 1, 1, 1, *[0] * 7], states, np.linspace(0.5, 2, 12))
+    likelihood = TreeLikelihood(records, TreeFamily(False, noise, relaxed=True, root="stem", min_traits=2))
+    x = point(likelihood, np.random.default_rng(0))
+
+    def expected(x):
+        return np.log(dense_likelihood(likelihood, x, records.tree))
+
+    value, _, gradient = likelihood.evaluate(x, np.ones(1))
+    assert value == pytest.approx(expected(x), abs=1e-8)
+    for direction in np.random.default_rng(1).normal(0, 1e-5, (5, len(x))):
+        assert gradient @ direction == pytest.approx((expected(x + direction) - expected(x - direction)) / 2, abs=1e-10)
+
+
+def test_fast_gains_and_losses_on_a_relaxed_clock_equal_dense_linear_algebra():
+    """Each trait turns over several times on a branch, so the solves take dozens of sweeps."""
+    rng = np.random.default_rng(4)
+    records = dense.random_tree(rng, 14, 5)
+    likelihood = TreeLikelihood(records, UNEVEN[0])
+    x = point(likelihood, rng, level=0.5)
+    x[likelihood.parameters.losses] += 2.5
+    expected = np.log(dense_likelihood(likelihood, x, records.tree))
+    assert likelihood.value(x, np.ones(1)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_constraints_a_long_branch_and_no_lengths():

@@ -25,7 +25,7 @@ from hyperbench_methods.pairwise import RidgeMethod
 
 # What becomes of each setting when `mk` does the work. `penalty` and `likelihood` are translated.
 _PASSED_TO_MK = ("false_positive", "false_negative", "estimate_errors", "constraints", "bootstrap", "draws")
-_FOR_TREES = ("clock", "root", "chosen_tips")
+_FOR_TREES = ("clock", "root_state", "chosen_tips")
 _UNKNOWN_TO_MK = ("sampling", "strength", "folds", "max_edges")
 _PENALTIES_OF_MK = (0.01, 10_000)  # 1 / influence_scale²
 
@@ -43,7 +43,7 @@ class Auto(RidgeMethod, AnyWidth):
     clock: Literal["auto", "strict", "relaxed"] = Field(
         "auto", description="whether the pace varies between a tree's branches; auto weighs both"
     )
-    root: Root | None = Field(None, description=Mk.model_fields["root"].description)
+    root_state: Root | None = Field(None, description=Mk.model_fields["root_state"].description)
     chosen_tips: bool = Field(True, description=Mk.model_fields["chosen_tips"].description)
     draws: int = DRAWS
     penalty: float | None = Field(None, gt=0, description="ridge on the influences; by default several are weighed")

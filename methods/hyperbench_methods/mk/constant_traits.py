@@ -33,7 +33,7 @@ class ConstantTraits:
         self.varying = np.setdiff1d(np.arange(records.n_traits), np.r_[self.absent, self.present])
 
     def restored(self, estimate: Estimate, errors_are_fitted: bool, seed: int) -> Estimate:
-        """The estimate for all the traits, from that for the varying ones."""
+        """The estimate for all the traits, from that for the varying ones, whose log-likelihood it keeps."""
         padding = _Padding(self, estimate.details["influence_scale"], errors_are_fitted)
         chains, weights, _ = estimate.dynamics.components(1000)
         models = [padding.model(chain) for chain in chains]
@@ -48,7 +48,7 @@ class ConstantTraits:
             for whole, fitted in zip(influences, np.asarray(draws.influences), strict=True):
                 whole[block] = np.where(np.eye(len(fitted)), whole[block], fitted)
             draws = Draws(drawn, draws.source, influences)
-        return replace(estimate, dynamics=dynamics, draws=draws, influence=influence, log_likelihood=None)
+        return replace(estimate, dynamics=dynamics, draws=draws, influence=influence)
 
 
 class _Padding:

@@ -59,6 +59,9 @@ class Constants:
     level_sd: float = 2.0
     loss_offset: float = -1.0
     error_level: Normal = Normal(-4.6, 1.5)  # noqa: RUF009 (error rates of about 0.5%)
+    # On a relaxed clock the influences share a level about 0, on the exact route. It changes no order, only how the
+    # pace goes with the number of traits, and so it takes up effective lengths that are not exponential.
+    influence_level_sd: float = 1.0
     # A relaxed clock's coefficients, in the order of `TreeParameters.clock`. At their means most branches move, and a
     # short branch's expected length is about in proportion to its own, wherever it lies.
     log_mean_slopes: tuple[Normal, ...] = (Normal(0.7, 0.7), Normal(0, 2), Normal(0, 1), Normal(0, 1.5))
@@ -147,6 +150,9 @@ class Prior:
         precision = np.eye(self.at.size) / scale**2
         precision[self.at.onset, self.at.onset] = LOG_ONSET.sd**-2
         if self.at.family.relaxed:
+            places = np.setdiff1d(np.arange(self.at.thetas.stop), self.at.base_rates)
+            shared = CONSTANTS.influence_level_sd**2
+            precision[np.ix_(places, places)] -= shared / scale**2 / (scale**2 + len(places) * shared)
             precision[self.at.clock, self.at.clock] = np.diag(CLOCK_SDS**-2)
         for places, sd, level in self.groups.values():
             precision[np.ix_(places, places)] = np.linalg.inv(sd**2 * np.eye(len(places)) + level.sd**2)

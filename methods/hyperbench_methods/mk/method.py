@@ -65,7 +65,7 @@ class Mk(Method):
     clock: Literal["strict", "relaxed", "auto"] = Field(
         "strict", description="whether the pace varies between a tree's branches; auto weighs both"
     )
-    root: Root | None = Field(
+    root_state: Root | None = Field(
         None, description="a tree's root: any state, empty, or empty above a stem; by default any, or stem if relaxed"
     )
     chosen_tips: bool = Field(
@@ -101,8 +101,8 @@ class Mk(Method):
             return NO_COVARIATES
         if not isinstance(records, Phylogeny | Series):
             return f"it needs a tree or series, and these are {records.kind} with no tree"
-        if isinstance(records, Series) and (self.clock == "relaxed" or self.root or not self.chosen_tips):
-            return "`clock`, `root` and `chosen_tips` are for a tree, and these are series"
+        if isinstance(records, Series) and (self.clock == "relaxed" or self.root_state or not self.chosen_tips):
+            return "`clock`, `root_state` and `chosen_tips` are for a tree, and these are series"
         return super().skip(records) if self.reversible is False else None
 
     def thins_relatives(self) -> bool:
@@ -132,7 +132,12 @@ class Mk(Method):
         fewest = int((records.tree.tip_states != 0).sum(axis=1).min()) if self.chosen_tips else 0
         return [
             TreeFamily(
-                reversible, self.noise, rules, relaxed, self.root or ("stem" if relaxed else "any"), fewest * relaxed
+                reversible,
+                self.noise,
+                rules,
+                relaxed,
+                self.root_state or ("stem" if relaxed else "any"),
+                fewest * relaxed,
             )
             for reversible, relaxed in ((False, True), (False, False), (True, False), (True, True))
             if self.reversible in (None, reversible) and self.clock in ("auto", "relaxed" if relaxed else "strict")
@@ -142,7 +147,7 @@ class Mk(Method):
         """Those that can be left out. Under constraints even a constant trait bears on the others."""
         if not isinstance(records, Phylogeny) or self.constraints:
             return None
-        traits = ConstantTraits(records, self.root != "empty")
+        traits = ConstantTraits(records, self.root_state != "empty")
         return traits if len(traits.varying) < records.n_traits else None
 
     def fit(self, records: Records, context: Context) -> Estimate:
