@@ -86,5 +86,5 @@ def load_run(folder: Path, wanted: Mapping[str, Any], records: Records | None = 
     fitted_to = cast(Records, _NoRecords(results.cases[run.case])) if records is None else _checked(records, summary)
     dynamics, replicates = stored_dynamics(arrays, summary["method"])[0], unpack_replicates(arrays)
     if summary["uncertainty"] and not replicates:
-        log.warning("The replicates of %s were not stored, so only its matrices have intervals.", name)
+        log.warning("The replicates of %s were not stored, so only its matrices and orders have intervals.", name)
     return Fit(summary, fitted_to, dynamics, replicates, section(arrays, "matrices"), section(arrays, "trace"))

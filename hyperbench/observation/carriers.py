@@ -13,6 +13,7 @@ import numpy as np
 from hyperbench.arrays import Array, groups
 from hyperbench.data.carriers import completed_pairs, inherited_pairs, weighted_products
 from hyperbench.data.records import Phylogeny, Records
+from hyperbench.errors import TooLarge
 from hyperbench.histories.histories import Extent, Histories
 from hyperbench.histories.model import ANNEALING, Constraints
 from hyperbench.kernels.compile import kernel
@@ -76,13 +77,13 @@ class _Layout:
             self.light = light_records(records, noise, True, EFFORT.light_cost)
         if self.light.any():
             light = records.subset(self.light)
-            self.trellis = compile_records(
-                light,
-                noise,
-                stops_by_state=observation.stops_by_state,
-                whole_cube=bool((light.states == 1).all(axis=1).any()),
-                hidden=records.n_unknown > 0,
-            )
+            whole_cube, on_clock = bool((light.states == 1).all(axis=1).any()), observation.stops_by_state
+            try:
+                self.trellis = compile_records(
+                    light, noise, stops_by_state=on_clock, whole_cube=whole_cube, hidden=records.n_unknown > 0
+                )
+            except TooLarge:  # for this machine's memory
+                self.light[:] = False
         self.chances = np.ones(records.n_records)
         if (~self.light).sum() > EFFORT.kept_carriers:
             self.chances[~self.light] = _keeping_chances(records.subset(~self.light), weights[~self.light])

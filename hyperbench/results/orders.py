@@ -25,6 +25,7 @@ from hyperbench.results.fit import Fit
 _ERROR_RATE = 0.05  # of an interval, and the false discovery rate among the pairs that are said to exclude each other
 _FEWEST_DRAWS = 5  # under one way of sampling, to say what it alone would support
 _FEWEST_CARRIERS = 5  # fewer support no order, even if all of them show it
+_STORED_SPREAD = "carriers_spread"
 _MOST_TREES = 12  # on which a method for pairs is decoded
 
 
@@ -254,6 +255,13 @@ def _exclusions(states: Array, weights: Array, independent: Array) -> tuple[Arra
     return n_expected, exclusive | exclusive.T
 
 
+def in_place_of_replicates(fit: Fit) -> dict[str, Array]:
+    """The matrix that a store adds to a fit whose replicates are too large to keep, so that its intervals remain."""
+    spread = evidence_of(fit).inferred.spread
+    return {} if spread is None else {_STORED_SPREAD: spread}
+
+
+@lru_cache(maxsize=1)
 def evidence_of(fit: Fit) -> Evidence:
     """The counts come from the whole records, also if the method saw only their final states."""
     records, weights = fit.records, record_weights(fit.records)
@@ -281,13 +289,14 @@ def evidence_of(fit: Fit) -> Evidence:
     by_way = {str(way): draws[modelled.ways == way] for way in np.unique(modelled.ways)}
     by_way = {way: its_draws for way, its_draws in by_way.items() if len(its_draws) >= _FEWEST_DRAWS}
     identical, orderable = _identical(records, n_before), scope_of(records).orderable
+    inferred = _inferred(np.where(identical, 0.5, in_unshown(modelled.probability)), draws, variance)
     tip_weights = np.ones(len(states)) if isinstance(records, Phylogeny) else weights
     return Evidence(
         n_both.astype(np.int64),
         n_before.astype(np.int64),
         shown,
         unshown,
-        _inferred(np.where(identical, 0.5, in_unshown(modelled.probability)), draws, variance),
+        inferred._replace(spread=fit.matrices.get(_STORED_SPREAD, inferred.spread)),
         {way: _inferred(its_draws.mean(axis=0), its_draws, variance) for way, its_draws in by_way.items()},
         np.broadcast_to(modelled.assumed, n_both.shape),
         np.outer(orderable, orderable) & ~identical,

@@ -12,7 +12,7 @@ from hyperbench import ByStep, OnClock, Rates, Records, Series, tables
 from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import PartialOrders, numbered_traits, tree_records
 from hyperbench.results.fit import Fit
-from hyperbench.results.orders import CONSTANTS, evidence_of, judge, orders_of
+from hyperbench.results.orders import CONSTANTS, evidence_of, in_place_of_replicates, judge, orders_of
 from hyperbench.results.supported import among_varying
 from support import INPUTS, bits, snapshots
 
@@ -126,6 +126,12 @@ def test_without_discrepancy_the_interval_is_that_of_the_draws():
     fit = fit_of(snapshots(*["11", "10", "00"] * 5000), first_with(0.76), map(first_with, chances))
     orders = judge(evidence_of(fit), replace(CONSTANTS, discrepancy=0))
     assert (orders.lower[0, 1], orders.upper[0, 1]) == pytest.approx(stats.beta(12, 4).interval(0.95), abs=0.02)
+
+
+def test_a_fit_that_is_stored_without_its_replicates_keeps_its_intervals():
+    fit = fit_of(snapshots(*["11", "10", "00"] * 50), first_with(0.8), map(first_with, (0.7, 0.8, 0.9)))
+    stored = replace(fit, replicates=(), matrices=in_place_of_replicates(fit))
+    assert tables.orders(stored).equals(tables.orders(fit)) and orders_of(stored).lower[0, 1] > 0
 
 
 def test_an_order_that_one_way_of_sampling_doubts_is_named():
