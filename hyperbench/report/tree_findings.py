@@ -8,12 +8,14 @@ from hyperbench.data.forest import Forest, longest_counted
 from hyperbench.data.phylogeny import Tree, outermost_tips
 from hyperbench.data.records import Phylogeny
 from hyperbench.data.scope import scope_of
-from hyperbench.results.decoding import ancestry, gains_and_losses, timed_chains, timed_weights
+from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures
+from hyperbench.results.decoding import ancestry, gains_and_losses, on_first_tree, timed_chains, timed_weights
 from hyperbench.results.fit import Fit
-from hyperbench.wording import first_few, trait_list
+from hyperbench.wording import counted, first_few, trait_list
 
 _NEARLY_ALL = 0.9  # of the tips
 _PREFERRED = 0.75  # an assumption with at least this weight is called the data's choice
+_LITTLE = 1.4  # times as much change on a branch that is twice as long, where a strict clock has 2
 _CONCENTRATED = 2.0  # times as many changes for their length on some branches as on the others
 
 
@@ -30,7 +32,8 @@ def tree_findings(fit: Fit) -> Iterator[str]:
     if models := " ".join(_preferred_models(fit)):
         yield models
     yield from _changes(fit, "on the first tree" if records.other_trees else "on the tree")
-    yield from _uneven_pace(fit, records)
+    if _shares(fit)[0] >= 0.5 and (pace := " ".join([*_uneven_pace(fit, records), *_lengths(fit, records)])):
+        yield pace
     yield from _root(fit)
     yield from _selected_tips(fit, records)
     if records.tree.lengths is None:
@@ -81,7 +84,9 @@ def _changes(fit: Fit, where: str) -> Iterator[str]:
     (gains, losses), expected = gains_and_losses(fit), ancestry(fit)
     changes, undone = ("losses", "regained") if fit.records.losses else ("gains", "lost again")
     if _shares(fit)[1]:
-        yield f"The fit estimates about {gains.sum():,.0f} gains and {losses.sum():,.0f} losses {where}."
+        n_gains, n_losses = round(gains.sum()), round(losses.sum())
+        both = f"{counted(n_gains, 'gain')} and {n_losses:,} {'loss' if n_losses == 1 else 'losses'}"
+        yield f"The fit estimates about {both} {where}."
     else:
         yield f"With no trait {undone}, the fit estimates about {expected.gains.sum():,.0f} {changes} {where}."
     if (often := expected.losses > np.maximum(0.5 * expected.gains, 5)).any():
@@ -93,8 +98,6 @@ def _changes(fit: Fit, where: str) -> Iterator[str]:
 
 def _uneven_pace(fit: Fit, records: Phylogeny) -> Iterator[str]:
     """Where a relaxed clock puts the changes."""
-    if _shares(fit)[0] < 0.5:
-        return
     forest, present, tips = Forest.of(records), ancestry(fit).present, records.tree.tips
     inner = np.setdiff1d(np.arange(1, len(present)), tips)
     changes, lengths = np.maximum(present - present[forest.parents], 0).sum(axis=1), forest.lengths
@@ -115,6 +118,22 @@ def _uneven_pace(fit: Fit, records: Phylogeny) -> Iterator[str]:
         )
 
 
+def _lengths(fit: Fit, records: Phylogeny) -> Iterator[str]:
+    """Whether the relaxed clocks make little of the lengths that the branches are drawn with."""
+    forest, (chains, weights, _), factors = Forest.of(records), on_first_tree(fit), []
+    for chain in chains:
+        if (clock := timed_chains(chain)[0].observation.clock) is None:
+            factors.append(2.0)
+            continue
+        values, real = BranchFeatures.of(forest, clock.typical)
+        doubling = np.log(2) * np.equal(FEATURES, "length")
+        drawn, doubled = (clock.paces_from(BranchFeatures(values + shift, real)) for shift in (0, doubling))
+        factors.append((doubled.moving @ doubled.means) / max(drawn.moving @ drawn.means, 1e-300))
+    # Where the lengths hardly vary, the factor is only the prior's.
+    if (factor := weights @ factors) < _LITTLE and np.log(forest.lengths[forest.lengths > 0]).std() > 0.5:
+        yield f"Branch lengths say little: a branch that is twice as long has {factor:.1f} times as much change."
+
+
 def _root(fit: Fit) -> Iterator[str]:
     if (at_root := (ancestry(fit).present[0] > 0.5) & scope_of(fit.used_records).orderable).any():
         yield (
@@ -132,7 +151,7 @@ def _selected_tips(fit: Fit, records: Phylogeny) -> Iterator[str]:
         if _shares(fit)[0] < 0.5:
             advice = f"do not trust the first steps or the {reversals}: the fit assumes no such selection"
         else:
-            advice = "the orders hold for such samples, and the rates are higher than in the population"
+            advice = "the fit describes such samples, and not the population that they came from"
         yield (
             f"Over {_NEARLY_ALL:.0%} of the {tips} {have} {trait_list(records.traits, common)}. If the samples were "
             f"selected for that, {advice}."

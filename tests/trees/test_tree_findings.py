@@ -72,6 +72,9 @@ def test_what_was_assumed_is_not_said_to_be_preferred():
     said = findings([chain(0, ON_TIPS, 0 * ERRORS)], [1.0])
     assert "prefer" not in said and "about 8 gains on the tree" in said
     assert "lead to tips, which hold 100% of them in 20% of the tree's length" in said
+    assert "twice as long has 1.0 times as much change" in said
+    in_proportion = RelaxedClock(np.eye(5)[1], ON_TIPS.log_odds, typical=1.0)
+    assert "twice as long" not in findings([chain(0, in_proportion)], [1.0])
 
 
 def test_a_root_that_had_a_trait_is_named():

@@ -18,6 +18,7 @@ from hyperbench.report.figures import style
 
 MOST_ROWS, MOST_TIPS = 2000, 1000
 _NAMED_TIPS = 40
+_VISIBLE = 0.02  # of a panel's width
 UNKNOWN_CELL, INHERITED_CELL = 2, 3  # the colour codes beside 0 and 1
 _CELL_COLOURS = ListedColormap(["#f2f2f2", style.BLUE, "#e9a23b", "#a9c8e6"])
 _ANCESTOR_COLOURS = LinearSegmentedColormap.from_list("presence", ["#c9c9c9", "#e9a23b", "#123f73"])
@@ -33,11 +34,17 @@ def _heights(parents: Array) -> Array:
     return np.asarray((low + high) / 2)
 
 
+def _levels(parents: Array) -> Array:
+    """The most branches between each node and a tip below it."""
+    levels = np.zeros(len(parents))
+    for node in range(len(parents) - 1, 0, -1):
+        levels[parents[node]] = max(levels[parents[node]], levels[node] + 1)
+    return levels
+
+
 def _cladogram(ax: Axes, tree: Tree, width: float, n_rows: int) -> None:
     """The tree to the left of x = -0.5, with its tips level with the rows."""
-    parents, depth = tree.parents, np.zeros(len(tree.parents))
-    for node in range(len(parents) - 1, 0, -1):
-        depth[parents[node]] = max(depth[parents[node]], depth[node] + 1)
+    parents, depth = tree.parents, _levels(tree.parents)
     x, y = -0.55 - width * depth / max(depth[0], 1), (_heights(parents) + 0.5) * n_rows / len(tree.tips) - 0.5
     below = evenly(len(parents) - 1, 5 * MOST_ROWS) + 1
     up = parents[below]
@@ -83,14 +90,23 @@ def record_map(codes: Array, names: Sequence[str], traits: Sequence[str], tree: 
     return style.View(draw, (width, height + style.label_inches(traits) + 0.2))
 
 
+def _distances(tree: Tree) -> Array | None:
+    """Of each node from the root. None if there are no lengths, or if most tips' branches would be too short to see."""
+    if tree.lengths is None:
+        return None
+    lengths = np.minimum(tree.lengths, longest_counted(tree.lengths))
+    distances = lengths.copy()
+    for node in range(1, len(lengths)):
+        distances[node] += distances[tree.parents[node]]
+    return distances if np.median(lengths[tree.tips]) > _VISIBLE * distances.max() else None
+
+
 def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     """The tree once for each trait, coloured by the (nodes, traits) probabilities."""
     shown = evenly(len(tree.tips), MOST_TIPS)
     kept, parents = lineages(tree.parents, tree.tips[shown])
-    lengths = np.sign(np.arange(len(kept))) * 1.0 if tree.lengths is None else tree.lengths
-    x, y = np.minimum(lengths, longest_counted(lengths))[kept], _heights(parents)
-    for node in range(1, len(parents)):
-        x[node] += x[parents[node]]  # from the length of its branch to its distance from the root
+    distances, y = _distances(tree), _heights(parents)
+    x = -np.sqrt(_levels(parents)) if distances is None else distances[kept]  # √ leaves room near the tips
     up, few = parents[1:], len(shown) <= _NAMED_TIPS
     uprights = np.stack([np.c_[x[up], y[up]], np.c_[x[up], y[1:]]], axis=1)
     branches = np.stack([np.c_[x[up], y[1:]], np.c_[x[1:], y[1:]]], axis=1)
@@ -112,8 +128,12 @@ def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
         ax.tick_params(axis="y", length=0, labelleft=False, labelright=True)
         ax.locator_params(axis="x", nbins=2)
         ax.spines["left"].set_visible(False)
+        if distances is None:
+            ax.set_xticks([])
+            ax.spines["bottom"].set_visible(False)
     figure.set_figheight(figure.get_figheight() + 0.6)
-    figure.colorbar(scale, ax=axes, location="bottom", shrink=0.5, aspect=35, label="probability of having the trait")
+    label = "probability of having the trait" + (" (branch lengths are not to scale)" if distances is None else "")
+    figure.colorbar(scale, ax=axes, location="bottom", shrink=0.5, aspect=35, label=label)
     return figure
 
 
