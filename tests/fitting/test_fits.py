@@ -8,6 +8,7 @@ import pytest
 
 import hyperbench
 from hyperbench import Estimate, Method, Rates, Refusal, tables
+from hyperbench.data.covariates import Covariates
 from hyperbench.data.resampling import resamples
 from hyperbench.inference.cross_validation import cross_validate, experiment_folds, standard_error
 from hyperbench.io import archive
@@ -200,7 +201,9 @@ def test_histories_and_unknown_values():
 def test_plots_draw_on_the_given_axes():
     records = hyperbench.read(INPUTS / "awkward-names.csv").take(np.arange(160) % 8)
     fit = hyperbench.fit(records, "mhn", penalty=0.001)
+    ages = Covariates(("$x_$",), ((),), np.arange(160.0)[:, None])
     special = {
+        "covariates": hyperbench.fit(replace(records, covariates=ages), draws=8, jobs=1),
         "disagreement": hyperbench.fit(records, "hypertraps", max_iterations=200, jobs=1),
         "start_spread": hyperbench.fit(records, "hyperhmm", starts=3, jobs=1),
     }
