@@ -121,7 +121,7 @@ def test_a_method_that_cannot_lose_a_trait_names_the_visit():
             hyperbench.fit(FITS / "series-with-loss.csv", method, id="patient", time="day", **settings)
 
 
-@pytest.mark.parametrize("route", ["exact", "sampled"])
+@pytest.mark.parametrize("route", ["exact", "sampled", "weighed"])
 @pytest.mark.parametrize("case", ["no length between tips", "no lengths", "no memory", "outgroup", "one tip"])
 def test_awkward_trees_are_fitted(case, route):
     rng, records = np.random.default_rng(0), simulated(n_records=30).records
@@ -134,8 +134,9 @@ def test_awkward_trees_are_fitted(case, route):
         "one tip": dense.on_tree([-1, 0], np.array([[1, 0, 0]]), np.ones(2)),
     }.get(case) or with_tree(records, lengths=lengths, tip_states=rng.integers(2, size=(30, 3)))
     limit = {"max_iterations": 20} if route == "sampled" else {}
-    fit = hyperbench.fit(records, "mk", route=route, estimate_errors=False, draws=10, **limit)
-    assert fit.summary["converged"] == (route == "exact") and np.isfinite(fit.summary["log_likelihood"])
+    settings = {"method": "auto"} if route == "weighed" else {"method": "mk", "route": route}
+    fit = hyperbench.fit(records, estimate_errors=False, draws=10, **settings, **limit)
+    assert fit.summary["converged"] == (route != "sampled") and np.isfinite(fit.summary["log_likelihood"])
 
 
 def test_a_root_that_has_a_trait_is_no_gain_and_an_unknown_tip_follows_its_relatives(fit):
