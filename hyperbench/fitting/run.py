@@ -6,7 +6,7 @@ The clock is fair to every method: BLAS has one thread, the method is warmed up,
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from hyperbench import machine, memory, progress
 from hyperbench.arrays import Array, derive_seed, evenly
 from hyperbench.data.clusters import effective_records, merged, n_clusters, record_weights
+from hyperbench.data.covariates import Covariates
 from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import Phylogeny, Records, tree_records
 from hyperbench.data.resampling import resamples
@@ -161,7 +162,7 @@ def timed() -> Iterator[Timing]:
 def warm_up(method: Method, records: Records) -> float:
     """Fit tiny data of the same kind, once a process, so that imports and compilation are done. Returns seconds."""
     begun, quick, on_tree = time.perf_counter(), method.for_warm_up(), isinstance(records, Phylogeny)
-    key = (type(quick), repr(quick), records.kind, records.n_unknown > 0, on_tree)
+    key = (type(quick), repr(quick), records.kind, records.n_unknown > 0, on_tree, records.covariates is None)
     if quick is not None and key not in _warm:
         _warm.add(key)
         tiny = tiny_records(records.kind, records.n_unknown > 0)
@@ -169,6 +170,8 @@ def warm_up(method: Method, records: Records) -> float:
             tips = np.arange(len(tiny.states))
             parents = np.r_[-1, np.zeros(len(tips) // 2, np.intp), 1 + tips // 2]
             tiny = tree_records(Tree(parents, tips.astype(str), tiny.states), tiny.traits)
+        if records.covariates is not None:
+            tiny = replace(tiny, covariates=Covariates(("number",), ((),), tiny.owners[:, None]))
         with contextlib.suppress(Exception), threadpool_limits(1):  # the real fit shows any real fault
             estimate = quick.fit(tiny, Context())
             estimate.dynamics.ordering()
