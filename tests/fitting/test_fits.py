@@ -202,7 +202,9 @@ def test_plots_draw_on_the_given_axes():
     records = hyperbench.read(INPUTS / "awkward-names.csv").take(np.arange(160) % 8)
     fit = hyperbench.fit(records, "mhn", penalty=0.001)
     ages = Covariates(("$x_$",), ((),), np.arange(160.0)[:, None])
+    nested = replace(records, states=np.arange(records.n_traits) < np.arange(160)[:, None] % 4)
     special = {
+        "orders": hyperbench.fit(nested, "hyperhmm", bootstrap=4, jobs=1),
         "covariates": hyperbench.fit(replace(records, covariates=ages), draws=8, jobs=1),
         "disagreement": hyperbench.fit(records, "hypertraps", max_iterations=200, jobs=1),
         "start_spread": hyperbench.fit(records, "hyperhmm", starts=3, jobs=1),
