@@ -40,7 +40,7 @@ class Constants:
     sweeps_a_draw: int = 2
     # Past so many nodes times traits, fewer sweeps and draws are made, down to this share of them.
     cells: float = 1e4
-    least_share: float = 0.15
+    least_share: float = 0.25
     # Origins that are added to each order: Jeffreys' prior for a proportion.
     prior_origins: float = 0.5
 
