@@ -262,7 +262,3 @@ class SampledCandidate:
             influence=model.theta,
             mixing=Mixing(**sample.diagnosis._asdict()),
         )
-
-
-def fit_by_sampling(prior: Prior, scale: float | None, max_iterations: int, n_draws: int, context: Context) -> Estimate:
-    return SampledCandidate(prior, [], scale, max_iterations, context).estimate(n_draws)
