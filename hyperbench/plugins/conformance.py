@@ -90,6 +90,13 @@ def _blind_to_layout(method: Method, records: Records) -> None:
     _require(np.abs(plain[order] - shuffled).max() < _CLOSE, "reordering rows and columns changed the result")
 
 
+def _weighs(method: Method, records: Records) -> None:
+    if method.takes_weights:
+        weighted = replace(records, weights=np.where(records.owners == 1, 20.0, 1.0))
+        plain, heavy = (method.fit(data, Context(1)).dynamics.ordering().values for data in (records, weighted))
+        _require(not np.allclose(plain, heavy), "it says that it takes weights, and they change nothing")
+
+
 def _honest_budget(method: Method, records: Records) -> None:
     if "max_iterations" in type(method).model_fields:
         short = method.model_copy(update={"max_iterations": 1}).fit(records, Context(1))
@@ -141,6 +148,7 @@ def check_method(method: Method) -> Outcomes:
         "scores that are probabilities": (_normalised, records),
         "repeatable": (_repeatable, records),
         "blind to layout and names": (_blind_to_layout, records),
+        "honest about weights": (_weighs, records),
         "honest about its budget": (_honest_budget, records),
     }
     for name, (check, data) in checks.items():
