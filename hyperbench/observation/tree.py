@@ -139,11 +139,13 @@ class OnTree(Observation):
         return sums.expect(*terms, np.ones(len(forest.roots)), self.paces(forest)), sums.posteriors
 
     def _sampled_ancestry(self, chain: Process, forest: Forest) -> Ancestry:
-        (theta, rules, is_pairwise), n_sweeps = chain.nearest_rates(), SAMPLE_SIZES.sweeps
+        # A large tree gets fewer sweeps: its totals average over more branches, and it mixes in two or three.
+        (theta, rules, is_pairwise), effort = chain.nearest_rates(), float(np.clip(1e4 / forest.states.size, 0.3, 1))
+        n_sweeps = round(effort * SAMPLE_SIZES.sweeps)
         if not is_pairwise:
             raise TooLarge("histories on a tree can be sampled only under the L² rates")
         sampler, n = HistorySampler(forest, rules, np.random.default_rng(0)), forest.n_traits
-        for _ in range(SAMPLE_SIZES.burn_in):
+        for _ in range(round(effort * SAMPLE_SIZES.burn_in)):
             sampler.sweep(theta, self)
         sums, changes = np.zeros((n, 2, len(forest.parents))), np.zeros(2 * n)
         onward: Counter[bytes] = Counter()
