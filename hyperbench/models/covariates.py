@@ -38,7 +38,7 @@ class Design(Stored):
     A number has one column. A category has one for each level but its first, the reference. A covariate with missing
     values has one more, which marks them, and its other columns are then 0, their mean.
 
-    names, levels: as in `Covariates`, with only the levels that were seen, the commonest first.
+    names, levels: as in `Covariates`, with the commonest level first.
     columns: (C, 2), the covariate of each column, and its level, `NUMBER` or `MISSING`.
     centres, scales: (C,), in the covariate's own units. A scale is the standard deviation, or with only two values
         half of their distance, so that a rare level gets no wider a prior than a common one.
@@ -52,16 +52,18 @@ class Design(Stored):
 
     @classmethod
     def of(cls, records: Records, covariates: Covariates, weights: Array) -> "Design":
-        """weights: of each record. A column that would not vary is left out."""
+        """weights: of each record. A covariate that does not vary gets no column. A level that a fold lacks does."""
         covariates, ranks = covariates[records.last_rows], np.argsort(record_order(records))
         levels, columns = [], []
         for k, (named, values) in enumerate(zip(covariates.levels, covariates.values.T, strict=True)):
             # Ties go by the records' content, so that the levels' names do not choose the reference.
-            seen = [level for level in range(len(named)) if (values == level).any()]
-            seen.sort(key=lambda level: (-(values == level).sum(), ranks[values == level].min()))
-            levels.append(tuple(named[level] for level in seen))
+            keys = [
+                (-(values == level).sum(), ranks[values == level].min(initial=len(ranks)))
+                for level in range(len(named))
+            ]
+            levels.append(tuple(name for _, name in sorted(zip(keys, named, strict=True))))
             if len(np.unique(values[~np.isnan(values)])) > 1:
-                kinds = [*range(1, len(seen))] if named else [NUMBER]
+                kinds = [*range(1, len(named))] if named else [NUMBER]
                 columns += [(k, kind) for kind in kinds + [MISSING] * bool(np.isnan(values).any())]
         places = np.array(columns, np.int64).reshape(-1, 2)
         unscaled = cls(covariates.names, tuple(levels), places, np.zeros(len(places)), np.ones(len(places)))
@@ -70,7 +72,7 @@ class Design(Stored):
             known, counts = column[~np.isnan(column)], weights[~np.isnan(column)]
             centres[c] = np.average(known, weights=counts)
             spread = np.average((known - centres[c]) ** 2, weights=counts) ** 0.5
-            scales[c] = np.ptp(known) / 2 if len(np.unique(known)) == 2 else spread
+            scales[c] = spread if len(np.unique(known)) > 2 else np.ptp(known) / 2 or 0.5
         return cls(covariates.names, tuple(levels), places, centres, scales)
 
     def _matched(self, covariates: Covariates | None, k: int) -> Array:
@@ -187,9 +189,10 @@ class Effects(Stored):
     means: Sequence[Array]
     sds: Sequence[Array]
 
-    def alike(self, z: Array) -> Iterator[tuple[Array, Array]]:
-        """Each distinct row of a design matrix, with the places of the rows that equal it."""
-        return ((z[rows[0]], rows) for rows in groups(distinct_rows(z)[1]))
+
+def alike(z: Array) -> Iterator[tuple[Array, Array]]:
+    """Each distinct row of a design matrix, with the places of the rows that equal it."""
+    return ((z[rows[0]], rows) for rows in groups(distinct_rows(z)[1]))
 
 
 class WithCovariates(Mixture):
@@ -207,7 +210,7 @@ class WithCovariates(Mixture):
         effects, values, variance = self.effects, np.empty(records.n_records), 0.0
         z = effects.design.matrix(records.covariates)[records.last_rows]
         with progress.phase("Scoring by covariates", len(z)) as step:
-            for row, chosen in effects.alike(z):
+            for row, chosen in alike(z):
                 mixture = Mixture([centre.at(row) for centre in effects.centres], effects.weights)
                 values[chosen], error = mixture.scores(records.take(chosen))
                 variance += error**2

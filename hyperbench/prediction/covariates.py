@@ -4,7 +4,7 @@ import numpy as np
 
 from hyperbench.arrays import Array, evenly
 from hyperbench.data.records import UNKNOWN
-from hyperbench.models.covariates import Effects
+from hyperbench.models.covariates import Effects, alike
 from hyperbench.models.rates import normalised
 from hyperbench.prediction.outlook import Batch, Outlook, in_batches, paths_for, spread
 
@@ -21,7 +21,7 @@ def _with_gaps(effects: Effects, rows: Array, z: Array) -> Array:
     """The same for rows with unknown cells."""
     draws = [effects.draws[k] for k in evenly(len(effects.draws), _DRAWS_FOR_GAPS)]
     chances = np.empty((len(draws), len(rows), 2, rows.shape[1]))
-    for values, chosen in effects.alike(z):
+    for values, chosen in alike(z):
         batch = Batch(rows[chosen], paths_for(len(draws)))
         chances[:, chosen] = [batch.of_chain(draw.at(values), seed)[1] for seed, draw in enumerate(draws)]
     chances[:, :, 1] = np.where(rows == UNKNOWN, chances[:, :, 1], rows)

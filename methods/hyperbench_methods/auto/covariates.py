@@ -220,7 +220,7 @@ def fit(
     if records.covariates is None:
         return whole
     design = Design.of(records, records.covariates, record_weights(records))
-    if not len(design.columns):  # as in a fold that lacks a rare level
+    if not len(design.columns):  # as in a fold that has only one level
         return whole
     # Records with the same traits are sampled in the order of their covariates, and not in that of the file.
     records = records.take(np.lexsort(design.matrix(records.covariates)[records.last_rows].T))
