@@ -11,18 +11,22 @@ from threadpoolctl import threadpool_limits
 
 from hyperbench.arrays import Array
 from hyperbench.data.clusters import record_weights
+from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series, Snapshots, numbered_traits
 from hyperbench.errors import Refusal, nearest, refusals_opening
 from hyperbench.fitting.sources import is_dataset, read_options, records_of
+from hyperbench.histories.histories import pooled
 from hyperbench.inference.cross_validation import standard_error
 from hyperbench.io.options import NewRows, ReadOptions
 from hyperbench.models.covariates import effects_of
 from hyperbench.models.dynamics import Dynamics, Matrix
 from hyperbench.models.rates import Rates
+from hyperbench.observation.new_tips import NewTip
 from hyperbench.observation.step import ByStep
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Context
 from hyperbench.prediction.cautions import repeat_warnings
+from hyperbench.results.decoding import on_first_tree
 from hyperbench.results.fit import Fit
 from hyperbench.wording import counted
 
@@ -82,12 +86,23 @@ def _scored(records: Records) -> Records:
     return records if (has_score := _has_score(records)).all() else records.subset(has_score)
 
 
+def _as_new_tips(fit: Fit, records: Records) -> Matrix:
+    """A tree's gain rates alone do not say what a tip looks like: its root, losses and errors count too."""
+    (chains, weights, _), forest, rng = on_first_tree(fit), Forest.of(fit.used_records), np.random.default_rng(0)
+    batches = np.full((1, records.n_records), -np.inf)
+    for chain, weight in zip(chains, weights, strict=True):
+        batches = np.logaddexp(batches, NewTip(chain, forest, weight, rng).scores(records) + np.log(weight))
+    return Matrix(*pooled(batches))
+
+
 def scores_of(fit: Fit, records: Records) -> Matrix:
     """Of the records that have a score."""
     repeat_warnings(fit)
     with refusals_opening(f"{records.source} cannot be scored"):
         if not _has_score(records).any():
             raise Refusal("no record has a known value that could have changed")
+        if fit.in_continuous_time and isinstance(fit.records, Phylogeny) and type(records) is Snapshots:
+            return _as_new_tips(fit, _scored(records))
         return fit.dynamics.scores(_scored(records))
 
 
