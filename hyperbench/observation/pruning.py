@@ -12,7 +12,7 @@ import scipy
 from hyperbench import memory
 from hyperbench.arrays import Array, distinct_rows
 from hyperbench.data.forest import Forest
-from hyperbench.data.records import UNKNOWN, HeldOutTips
+from hyperbench.data.records import UNKNOWN, HeldOutTips, Records
 from hyperbench.kernels import lanes, pruning
 from hyperbench.observation import resolvent
 from hyperbench.observation.relaxed_clock import Paces
@@ -284,7 +284,7 @@ def _tip_score(values: Array, fitting: Array, every: Array) -> float:
         return float(np.log(total / len(every) if (values == UNKNOWN).any() else total))
 
 
-def scores_from_joint(tips: HeldOutTips, true: Array, error_rates: Array) -> Array:
+def scores_from_joint(tips: Records, true: Array, error_rates: Array) -> Array:
     """Held-out tips' scores, from the (tips, 2^L) distributions of their true states."""
     states, recorded, scores = all_states(tips.n_traits), true, []
     for j, chances in enumerate(recording_chances(error_rates)):

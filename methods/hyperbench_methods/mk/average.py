@@ -27,7 +27,7 @@ class Constants:
     relaxed_loss_odds: float = 0.2
     # Each model that keeps any weight needs intervals of its own, which cost more than its fit. So two kinds are left
     # out, as in Occam's window (Madigan & Raftery 1994, J Am Stat Assoc 89:1535): one with less than the least weight,
-    # and one whose losses predict no better than none, and are at most this share of the gains in rate.
+    # and one whose losses gain less than the temperature, and are at most this share of the gains in rate.
     least_weight: float = 0.1
     negligible_losses: float = 0.03
 
@@ -110,7 +110,7 @@ def _search(families: Sequence[TreeFamily], route: Route) -> dict[TreeFamily, Ca
 
 def _adds_nothing(fit: Candidate, simpler: Candidate | None) -> bool:
     """Whether a fit with losses is in effect the one without."""
-    if simpler is None or simpler is fit or fit.held_out > simpler.held_out:
+    if simpler is None or simpler is fit or fit.held_out > simpler.held_out + CONSTANTS.temperature:
         return False
     gain_rate, loss_rate = np.exp(np.median(fit.x[fit.at.base_rates])), np.exp(fit.x[fit.at.losses]).mean()
     return bool(loss_rate <= CONSTANTS.negligible_losses * gain_rate)
