@@ -34,7 +34,7 @@ from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Method
 from hyperbench.plugins.metric import Subject
 from hyperbench.results.fit import Fit
-from hyperbench.results.orders import orders_of
+from hyperbench.results.orders import in_place_of_replicates, orders_of
 
 SMALLER_TIMED_OUT = "a smaller size"  # how the reason for such a skip begins
 LEFT_OUT = "left out to keep to the time limit"
@@ -166,6 +166,8 @@ def _perform(task: Task, method: Method, announce: Callable[[str], None]) -> Res
         result.arrays |= to_arrays([fit.dynamics], "dynamics")
         if fit.replicates and sum(replicate.nbytes for replicate in fit.replicates) <= _STORED_REPLICATES_BYTES:
             result.arrays["replicates"] = _pack_replicates(fit.replicates)
+        elif fit.replicates:
+            result.arrays |= prefixed("matrices", in_place_of_replicates(fit))
     if task.truth is not None:
         _compare_with_truth(result, fit, from_arrays(task.truth, "truth"), task.metrics)
     if task.fold_numbers() and has_observed_orders(records):
