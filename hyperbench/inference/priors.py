@@ -73,51 +73,33 @@ class NormalPrior(RatePrior):
     """Normal, with `spreads` as the standard deviations. Its MAP estimate is a ridge fit with the penalty 1 / spread².
 
     correlation: between the two influences that a pair of traits have on each other.
-    lateness: multiplies the spread of the mean of the influences on each trait. Above 1 it is a random effect for the
-        trait: whichever others are there, they tend all to speed it up, or all to slow it down.
     """
 
     def __init__(
-        self,
-        likelihood: RateLikelihood,
-        spreads: Spreads,
-        level: float = 0.0,
-        correlation: float = 0.0,
-        lateness: float = 1.0,
+        self, likelihood: RateLikelihood, spreads: Spreads, level: float = 0.0, correlation: float = 0.0
     ) -> None:
         super().__init__(likelihood, spreads, level)
-        self.correlation, self.lateness = correlation, lateness
-        self._is_influence = 1 - np.eye(likelihood.n_traits)
+        self.correlation = correlation
         # The place of θ[j, i] for that of θ[i, j]. Any other parameter is its own partner.
         self.partners = np.arange(len(self.widths))
         self.partners[likelihood.thetas] = likelihood.theta(self.partners).T.ravel()
         self._correlations = correlation * (self.partners != np.arange(len(self.widths)))
 
-    def _with_means_scaled(self, z: Array, factor: float) -> Array:
-        """With the mean of the influences on each trait multiplied by the factor. The map is linear and symmetric."""
-        if factor == 1:
-            return z
-        theta = self.likelihood.theta(z := z.copy())
-        means = np.einsum("kij,ij->kj", theta, self._is_influence) / max(self.likelihood.n_traits - 1, 1)
-        theta += (factor - 1) * means[:, None] * self._is_influence
-        return z
-
     def cost(self, z: Array) -> tuple[Array, Array]:
-        gradient = z = self._with_means_scaled(z, 1 / self.lateness)
+        gradient = z
         if self.correlation:
             gradient = (z - self._correlations * z[:, self.partners]) / (1 - self._correlations**2)
-        return np.einsum("ij,ij->i", z, gradient) / 2, self._with_means_scaled(gradient, 1 / self.lateness)
+        return np.einsum("ij,ij->i", z, gradient) / 2, gradient
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         z = rng.normal(size=(n, len(self.widths)))
         shared = (z + z[:, self.partners]) / 2
-        z = shared * np.sqrt(1 + self._correlations) + (z - shared) * np.sqrt(1 - self._correlations)
-        return self._with_means_scaled(z, self.lateness)
+        return np.asarray(shared * np.sqrt(1 + self._correlations) + (z - shared) * np.sqrt(1 - self._correlations))
 
     def for_draws(self) -> "NormalPrior":
         """A flat prior has no draws, so no spread is above `WIDEST`."""
         spreads = Spreads(*np.minimum(self.spreads, WIDEST))
-        return NormalPrior(self.likelihood, spreads, self.centre[0], self.correlation, self.lateness)
+        return NormalPrior(self.likelihood, spreads, self.centre[0], self.correlation)
 
 
 class LassoPrior(RatePrior):

@@ -82,9 +82,7 @@ class ExactLikelihood(RateLikelihood):
         effect = np.where(row == 0, self.size, self.effects.start + highest[state])
         influence = np.where(row == 0, column, highest[state]) * n + column
         factor = np.where(column < n, influence, effect if self.family.observation_effects else self.size)
-        if (
-            self.family.free_start
-        ):  # to leave the first state more slowly is to be observed there, and only there, sooner
+        if self.family.free_start:  # to be slow to leave the first state is to be observed there, alone, sooner
             factor[event[0, n]] = self.first_wait.start
             parent_event[parent_event == event[0, n]] = n_events
         parent_event[column > n] = event[:, :n][departs]

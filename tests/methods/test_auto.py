@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.optimize import approx_fprime
 from scipy.special import expit
 
 import hyperbench
 from hyperbench import Context, Refusal, tables
+from hyperbench.data.noise import Noise
 from hyperbench.data.records import tree_records
+from hyperbench.experiment.task import order_coverage
 from hyperbench.inference.cross_validation import cross_validate, experiment_folds
+from hyperbench.likelihood.base import RateFamily
+from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.plugins.registry import methods
 from support import INPUTS, ordering, snapshots
 
@@ -25,8 +30,42 @@ def test_its_intervals_hold_the_truth_on_many_records(sampling, n_truths):
     data = [hyperbench.simulate("random-pairwise", n_records=20_000, seed=seed, **truths) for seed in range(n_truths)]
     fits = [hyperbench.fit(records, draws=100) for records, _ in data]
     assert np.mean([coverage(fit, truth) for fit, (_, truth) in zip(fits, data, strict=True)]) > 0.85
+    of_orders = [order_coverage(truth, fit) for fit, (_, truth) in zip(fits[:4], data, strict=False)]
+    assert np.mean([values["carrier_order_coverage"] for values in of_orders]) > 0.9
     assert np.mean([fit.matrices["upper"] - fit.matrices["lower"] for fit in fits]) < 0.15
     assert all(fit.summary["converged"] and fit.summary["method"] == "auto" for fit in fits)
+
+
+@pytest.mark.parametrize("departing", [None, [[0, 0], [1, 0]], [[1, 0]]])
+def test_a_free_start_changes_only_the_share_of_records_with_no_trait(departing):
+    """The base rates are 1 and 2, A triples the rate of B, and the first state is left four times as slowly."""
+    family = RateFamily("clock", departing=departing and np.array(departing, bool), free_start=True)
+    likelihood = ExactLikelihood(snapshots("00", "10", "01", "11"), family)
+    x = np.zeros(likelihood.size)
+    x[likelihood.thetas], x[likelihood.first_wait] = np.log([1, 3, 1, 2]), np.log(4)
+    expected = np.array([4 / 7, 1 / 7 / 7, 2 / 7 / 2, 1 / 7 * 6 / 7 + 2 / 7 / 2])
+    assert np.exp(likelihood.record_log_likelihoods(x)) == pytest.approx(expected)
+    model = likelihood.model(x)
+    assert np.exp(model.log_likelihoods(snapshots("00", "10", "01", "11")).values) == pytest.approx(expected)
+
+
+def test_a_free_start_has_the_gradient_of_its_likelihood():
+    family = RateFamily("clock", Noise(0.05, 0.1), free_start=True)
+    likelihood = ExactLikelihood(snapshots("000", "100", "0?0", "110", "111"), family)
+    x, weights = np.random.default_rng(0).normal(size=likelihood.size), likelihood.weights()
+    assert likelihood.evaluate(x, weights).gradient.copy() == pytest.approx(
+        approx_fprime(x, lambda x: likelihood.value(x, weights)), abs=1e-5
+    )
+
+
+def test_leaving_out_the_records_with_no_trait_changes_no_order():
+    records = hyperbench.simulate("random-pairwise", n_traits=4, n_records=1000, sampling="clock", seed=1000).records
+    patients = records.subset(records.states.any(axis=1))
+    whole, selected = (
+        hyperbench.fit(cohort, sampling="clock", penalty=1, draws=0).dynamics.order_in_carriers(patients).values
+        for cohort in (records, patients)
+    )
+    assert records.n_records - patients.n_records > 100 and np.nanmax(np.abs(whole - selected)) < 0.04
 
 
 def test_draws_match_a_posterior_by_quadrature():

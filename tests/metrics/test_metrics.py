@@ -7,6 +7,9 @@ import enumeration as brute
 import hyperbench
 from hyperbench import Flow, Rates, Rules, Subject
 from hyperbench import metrics as flux
+from hyperbench.data.records import Snapshots
+from hyperbench.experiment.results import Results
+from hyperbench.experiment.store import Store
 from hyperbench.metrics import score_all
 from hyperbench.plugins.registry import metrics
 
@@ -27,6 +30,32 @@ def test_values_worked_out_by_hand():
         "next_step_distance": jensenshannon([0.75, 0.25], [1, 0], 2) / 3,
     }
     assert {name: row["value"] for name, row in found.items() if not row["note"]} == pytest.approx(expected)
+
+
+def test_the_order_in_carriers_is_scored_only_where_there_are_carriers():
+    """A path is 0 1 2 or, three times as often, 2 1 0. So 0 leads in all who lack 2, although it loses the race."""
+    truth = Flow.from_paths([[0, 1, 2], [2, 1, 0]], [0.25, 0.75])
+    records = Snapshots("ABC", np.array([[1, 1, 0], [0, 1, 1], [0, 0, 1]]))
+    fit = Subject.of(Rates.uniform(3))
+    fit.reported_order = np.array([[np.nan, 0.9, np.nan], [0.1, np.nan, 0.3], [np.nan, 0.7, np.nan]])
+    (row,) = score_all(["carrier_order_distance"], fit, Subject.of(truth, records), True)
+    assert row["value"] == pytest.approx((0.1 + 0.3) / 2)
+    (row,) = score_all(["carrier_order_distance"], fit, Subject.of(truth, records.take(np.array([2]))), True)
+    assert np.isnan(row["value"]) and row["note"] == "undefined: no record has two traits"
+
+
+def test_an_experiment_measures_the_order_in_carriers(tmp_path):
+    """On the path 1 2 3, every carrier has one order, and a fit with no preference is half a unit off."""
+    datasets = [{"name": name, "n_traits": 3, "n_records": 200} for name in ("single", "random-pairwise")]
+    methods = ["uniform", {"name": "pairwise", "draws": 20}]
+    experiment = {"datasets": datasets, "methods": methods, "metrics": ["carrier_order_distance"], "show": []}
+    hyperbench.run(experiment, tmp_path, jobs=1)
+    results = Results(Store(tmp_path))
+    errors = results.agreement.set_index(["dataset", "method_a"]).value
+    assert errors["single", "uniform"] == pytest.approx(0.5) and errors["single", "pairwise"] < 0.05
+    run = results.ok.set_index(["dataset", "method"]).loc["random-pairwise", "pairwise"]
+    assert run.carrier_order_coverage == 1 and 0.05 < run.carrier_order_interval_width < 0.7
+    assert "Orders in carriers" in (tmp_path / "report.md").read_text()
 
 
 def structure(fit, truth):

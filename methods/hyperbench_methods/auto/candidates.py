@@ -45,8 +45,6 @@ class Constants:
     influence_spreads: tuple[float, ...] = (1.0, 0.15, 0.4, 2.2, 5.0)
     departure_spreads: tuple[float, ...] = (1.0, 0.35, 2.5)
     correlation: float = 0.2  # of the two influences within a pair of traits
-    # These two were chosen by the log loss of the design sets' observed orders, with each set left out in turn.
-    lateness: float = 2.0  # see `NormalPrior`; 1 is none
     start_spread: float = 3.0  # of the pace at which a clock leaves the state with no trait; wide enough to be free
 
     # The weights. Held-out scores are divided by the temperature, since they are noisy, and picking by them outright
@@ -55,10 +53,9 @@ class Constants:
     likeliest_influence_spread: float = 0.9
     least_weight: float = 0.002  # a mode with less is left out of the mixture
     # On a clock, departures cannot tell a state that is seldom reached from one that is soon left. So they widen the
-    # intervals much more there, and must earn it.
-    beliefs: Mapping[str, Belief] = field(
-        default_factory=lambda: {"step": Belief(1 / 3, 2.5), "clock": Belief(2 / 3, 0.2)}
-    )
+    # intervals much more there, and must earn it. The clock's probability and its free start were chosen by the log
+    # loss of the design sets' observed orders, which tests/benchmarks/test_observed.py checks.
+    beliefs: Mapping[str, Belief] = field(default_factory=lambda: {"step": Belief(0.2, 2.5), "clock": Belief(0.8, 0.2)})
 
     # The intervals. It multiplies the random move of the prior's centre, to allow for modes that were not found.
     # Without it they are about a tenth narrower, and hold two in a hundred fewer of the true values.
@@ -92,7 +89,7 @@ def prior(records: Records, likelihood: RateLikelihood, influence: float, depart
         odds = (weights @ (records.states == 1) + 0.5) / (weights @ (records.states == 0) + 0.5)
         level = float(np.log(odds).mean())
     spreads = Spreads(CONSTANTS.base_spread, influence, departure=departure, start=CONSTANTS.start_spread)
-    return NormalPrior(likelihood, spreads, level, CONSTANTS.correlation, CONSTANTS.lateness)
+    return NormalPrior(likelihood, spreads, level, CONSTANTS.correlation)
 
 
 class Candidate(NamedTuple):
@@ -150,7 +147,7 @@ class Search:
 
     def pairwise(self, likelihood: ExactLikelihood, penalty: float | None, seed: int) -> list[Candidate]:
         """The L² models. Their likelihood has several modes, above all on a clock, so all starts but one are random."""
-        if likelihood.family.sampling == "clock":
+        if likelihood.family.sampling == "clock":  # cohorts leave out many who have no trait
             family = replace(likelihood.family, free_start=True)
             likelihood = ExactLikelihood(self.records, family, trellis=likelihood.trellis)
         spreads = CONSTANTS.influence_spreads[: 3 if likelihood.cost > CONSTANTS.cost_for_three_candidates else None]
