@@ -5,7 +5,9 @@ relatives (Williams 1982, Appl Stat 31:144). So a clone counts once, and a diver
 share that weight. Nothing depends on how often a whole cluster was copied.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,7 +15,7 @@ import numpy as np
 import scipy
 
 from hyperbench.arrays import Array, distinct_rows
-from hyperbench.data.records import PartialOrders, Records, Series
+from hyperbench.data.records import UNKNOWN, PartialOrders, Records, Series
 from hyperbench.wording import counted
 
 
@@ -182,14 +184,19 @@ def _variants(records: Records, *keys: Array) -> tuple[Array, Array]:
     return np.sort(first), np.argsort(np.argsort(first))[number]
 
 
-def _features(records: Records) -> list[Array]:
-    """(records, L) arrays in which relatives may be alike: the traits gained, and how many were seen after each."""
-    final = records.without_order()
-    gained = np.where(final.states < 0, np.nan, (final.states == 1) & ~final.starts())
-    if not len(orders := records.observed_orders()):
-        return [gained]
-    followers = np.bincount(orders[:, 0] * records.n_traits + orders[:, 1], minlength=gained.size)
-    return [gained, followers.reshape(gained.shape).astype(np.float64)]
+class _Features(NamedTuple):
+    """Sparse (records, L) arrays: some values in which relatives may be alike, and which of them are unknown."""
+
+    values: "scipy.sparse.csr_array"
+    unknown: "scipy.sparse.csr_array"
+
+
+def _features(records: Records) -> Iterator[_Features]:
+    """The traits that were gained and, if an order is shown, how many were seen after each."""
+    final, sparse = records.without_order(), partial(scipy.sparse.csr_array, dtype=np.float64)
+    yield _Features(sparse((final.states == 1) & ~final.starts()), unknown := sparse(final.states == UNKNOWN))
+    if len(orders := records.observed_orders()):
+        yield _Features(sparse((np.ones(len(orders)), orders[:, :2].T), shape=unknown.shape), sparse(unknown.shape))
 
 
 class _Variants:
@@ -217,28 +224,28 @@ class _Variants:
             weights = np.where(limited, limits, self.shares * (left / free)[cluster])
         return np.asarray(weights)
 
-    def correlation(self, features: Array) -> float:
-        """The least r at which the diverse clusters' means scatter no more than their weights imply, by Pearson's X².
-
-        features: (variants, L), with NaN for an unknown value.
-        """
+    def correlation(self, features: _Features) -> float:
+        """The least r at which diverse clusters' means scatter no more than their weights imply, by Pearson's X²."""
         if len(self.sizes) < CONSTANTS.fewest_for_correlation:
             return 1.0
-        varies = np.fmax.reduce(features) > np.fmin.reduce(features)
+        n_known = len(self.cluster) - features.unknown.sum(axis=0)
+        varies = (features.values**2).sum(axis=0) * n_known > features.values.sum(axis=0) ** 2
         if not varies.any():
             return 0.0
-        known, values = ~np.isnan(features[:, varies]), np.nan_to_num(features[:, varies])
-        diverse = self.sizes > 1
+        values, unknown = (part[:, varies] for part in features)
+        squares, diverse = values**2, self.sizes > 1
         degrees = min(diverse.sum(), len(diverse) - 1) * min(varies.sum(), CONSTANTS.degrees_of_freedom)
         allowed = scipy.special.chdtri(degrees, CONSTANTS.confidence) / degrees
 
         def excess(correlation: float) -> float:
             weights, totals = self.weights(correlation), self.totals(correlation)
-            residuals = (values - weights @ values / (weights @ known)) * known
-            variances = weights @ residuals**2 / totals.sum()
-            sums = scipy.sparse.csr_array((weights, (self.cluster, np.arange(len(weights))))) @ residuals
-            scatter = (sums**2 / variances).mean(axis=1) / totals
-            return float((scatter - allowed * (1 - totals / totals.sum()))[diverse].sum())
+            means = weights @ values / (totals.sum() - weights @ unknown)
+            variances = (weights @ squares - means * (weights @ values)) / totals.sum()
+            members = scipy.sparse.csr_array((weights, (self.cluster, np.arange(len(weights)))))[diverse]
+            # An unknown value stands at the mean, so it adds to neither the scatter nor the variance.
+            residuals = (members @ values + members @ unknown * means).toarray() - np.outer(totals[diverse], means)
+            scatter = (residuals**2 / variances).mean(axis=1) / totals[diverse]
+            return float((scatter - allowed * (1 - totals[diverse] / totals.sum())).sum())
 
         if excess(1) >= 0:
             return 1.0

@@ -42,10 +42,17 @@ class _Layout(NamedTuple):
     weights: Array
     truths: Array | None
 
+    def _n_units(self) -> int:
+        """The blocks. Relatives' clusters count by Kish's effective number, since a few may have most of the weight."""
+        totals = np.bincount(self.blocks, self.weights)
+        if (self.weights == 1).all():
+            return len(totals)
+        return max(round(totals.sum() ** 2 / (totals @ totals)), min(len(totals), 2))
+
     def mean(self, values: Array) -> _Mean:
         within = standard_error(values, self.blocks, self.weights)
         if self.truths is None:
-            return _Mean(float(np.average(values, weights=self.weights)), within, int(self.blocks.max()) + 1)
+            return _Mean(float(np.average(values, weights=self.weights)), within, self._n_units())
         means = np.bincount(self.truths, values * self.weights) / np.bincount(self.truths, self.weights)
         # A few truths can agree by chance, but their mean is never surer than its records allow.
         return _Mean(float(means.mean()), float(np.fmax(statistics.error_of_mean(means), within)), len(means))

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from hyperbench import progress
 from hyperbench.arrays import Array, derive_seed
+from hyperbench.data.clusters import effective_records
 from hyperbench.data.records import Records
 from hyperbench.inference import mixing
 from hyperbench.inference.cross_validation import Folds
@@ -175,7 +176,7 @@ class SampledFits:
         """As `Folds.splits`, but large data need only the first few."""
         parts = Folds(records, n_folds, seed).splits(self.likelihood)
         enough = min(CONSTANTS.held_out_records, CONSTANTS.held_out_values / records.n_traits)
-        return parts[: max(int(np.ceil(enough * len(parts) / records.n_records)), fewest)]
+        return parts[: max(int(np.ceil(enough * len(parts) / effective_records(records))), fewest)]
 
     def _posterior(self, penalty: float, weights: Array) -> StochasticPosterior:
         return StochasticPosterior(self.likelihood, self.priors(penalty, weights.sum()), weights)

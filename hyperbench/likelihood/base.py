@@ -62,13 +62,13 @@ class Likelihood(ABC):
 
     def weights(self, chosen: Array | None = None) -> Array:
         """How much each term counts among the chosen records, repeats included, or among all."""
-        n_records = self.owners[-1] + 1
+        n_records = self.owners.max(initial=-1) + 1 if self.weighting is None else len(self.weighting.weights)
         times = np.ones(n_records) if chosen is None else np.bincount(chosen, minlength=n_records)
         return self.term_weights(times if self.weighting is None else times * self.weighting.weights)
 
     def term_weights(self, by_record: Array) -> Array:
         """The weight of each term, given that of each record."""
-        return np.bincount(self.terms, by_record[self.owners])
+        return np.bincount(self.terms, by_record[self.owners]).astype(np.float64, copy=False)
 
     def random_weights(self, n: int, rng: np.random.Generator) -> Array:
         """(n, terms), for the Bayesian bootstrap: each record, or else each cluster, gets an Exp(1) weight."""
