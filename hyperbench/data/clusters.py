@@ -167,7 +167,7 @@ def _content(records: Records) -> Array:
 
 def _circumstances(records: Records) -> Array:
     """A number for each record, which differs if a method could tell them apart by anything but their content."""
-    columns = [np.zeros(len(records.states))]
+    columns: list[Array] = [np.zeros(len(records.states))]
     columns += [] if records.times is None else [records.times]
     columns += [] if records.groups is None else [np.unique(records.groups, return_inverse=True)[1]]
     columns += [] if records.covariates is None else [np.nan_to_num(records.covariates.values, nan=np.inf)]
