@@ -50,13 +50,16 @@ class Certificate:
 class TreeModel:
     """One of the models of a tree that were weighed: whether its clock is relaxed, and whether it has losses.
 
-    held_out: the log probability of each tip given the others, summed. None if the fit was given up as hopeless.
+    held_out: the log probability of each tip given the others, summed. None if the fit was given up as hopeless,
+        or was alone and not scored.
+    min_traits: if not 0, the tips were taken as chosen for having at least so many of the traits that vary.
     """
 
     relaxed: bool
     reversible: bool
     weight: float
     held_out: float | None
+    min_traits: int = 0
 
 
 class Plugin(Settings):
