@@ -7,7 +7,7 @@ description: >
   every setting, so the datasets are not independent, as the ranking's tests take them to be.
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 timeout_seconds: 600
-metrics: [ordering_distance, precedence_distance]
+metrics: [ordering_distance, precedence_distance, carrier_order_distance]
 show: [losses (loss_rate=1)]
 datasets:
   - &truth

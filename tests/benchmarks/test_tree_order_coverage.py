@@ -1,14 +1,13 @@
 """How often the default's intervals for the order in carriers hold the share that the simulated tips really have."""
 
 import numpy as np
-import pytest
 
 import hyperbench
 from dense_trees import on_tree
 from hyperbench.results.orders import orders_of
 from hyperbench_datasets.synthetic import lengths_in_era, yule_tree
 
-N_TRAITS, N_TIPS, N_TRUTHS = 5, 300, 6
+N_TRAITS, N_TIPS, N_TRUTHS = 5, 300, 12
 
 
 def inherited_gains(parents, durations, theta, loss_rate, rng):
@@ -45,18 +44,26 @@ def simulated(case, seed):
     return records.subset(states.sum(axis=1) >= 2) if case == "chosen" else records, before
 
 
-@pytest.mark.parametrize("case", ["even", "losses", "era", "chosen", "bursts"])
-def test_coverage(case, record):
+def judged(case):
+    """For each ordered pair with a carrier: the true share, the fit's, and the ends of its interval."""
     rows = []
     for seed in range(N_TRUTHS):
         records, before = simulated(case, seed)
         orders, carried = orders_of(hyperbench.fit(records, seed=seed)), before + before.T > 0
         true = before[carried] / (before + before.T)[carried]
         rows.append([true, orders.probability[carried], orders.lower[carried], orders.upper[carried]])
-    true, probability, lower, upper = np.hstack(rows)
-    # An interval for a share stops short of 0 and 1, which a few origins that all agree give exactly.
-    coverage = ((lower - 0.01 <= true) & (true <= upper + 0.01)).mean()
-    supported, wrong = (lower > 0.5).sum(), ((lower > 0.5) & (true <= 0.5)).sum()
-    detail = f"{len(true) // 2} pairs, off by {np.abs(probability - true).mean():.2f}; {wrong} of {supported} wrong"
-    record(f"order in carriers on a tree, {case}", "90%", f"{coverage:.0%}", detail)
-    assert coverage >= 0.9 and wrong <= 0.07 * supported
+    return np.hstack(rows)
+
+
+def test_coverage(record):
+    """One case supports too few orders to give a share of wrong ones, so that is over all the cases."""
+    coverages, wrong = [], []
+    for case in ("even", "losses", "era", "chosen", "bursts"):
+        true, probability, lower, upper = judged(case)
+        # An interval for a share stops short of 0 and 1, which a few origins that all agree give exactly.
+        coverages.append(((lower - 0.01 <= true) & (true <= upper + 0.01)).mean())
+        wrong.append(true[lower > 0.5] <= 0.5)
+        detail = f"{len(true) // 2} pairs, off by {np.abs(probability - true).mean():.2f} on average"
+        detail += f"; {wrong[-1].sum()} of {len(wrong[-1])} supported orders are wrong"
+        record(f"order in carriers on a tree, {case}", "90%", f"{coverages[-1]:.0%}", detail)
+    assert min(coverages) >= 0.9 and np.concatenate(wrong).mean() <= 0.07
