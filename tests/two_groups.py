@@ -101,3 +101,32 @@ def clades(truths, seed, n=200, loss_rate=0.0, noise=0.0, pace=1.0, loss_pace=1.
     seen = np.concatenate(states)[tree.tips] ^ (rng.random((2 * n, n_traits)) < noise)
     groups = np.array(["a", "b"], object)[(np.arange(2 * n) >= n) ^ (rng.random(2 * n) < migrants) * 1]
     return tree_records(replace(tree, tip_states=seen, tip_groups=groups), numbered_traits(n_traits))
+
+
+def clones(truths, seed, n=200, spanning=False, change=0.15, fewest=1):
+    """Snapshots of n clones a group, whose sizes follow Zipf's law from `fewest` to 300. The clones are the clusters.
+
+    A founder is taken on a clock, and each member goes on from it for an exponential time with the mean `change`.
+    spanning: one truth founds n clones, and each shares its members between the groups in its own proportion.
+    """
+    rng, n_traits, states = np.random.default_rng(seed), truths[0].n_traits, []
+    sizes = np.minimum(fewest * rng.zipf(1.7, (1 if spanning else 2, n)), 300)
+    for truth, of_group in zip(truths, sizes, strict=False):
+        parents = np.r_[np.full(n, -1), np.arange(n).repeat(of_group)]
+        durations = rng.exponential(np.where(parents < 0, 1, change))
+        evolved = Simulator(truth, compiled=False).evolve(Branches(parents, durations), np.zeros(n_traits, bool), rng)
+        states.append(evolved.states[n:])
+    clone = np.arange(sizes.size).repeat(sizes.ravel())
+    in_b = rng.random(len(clone)) < rng.random(n)[clone] if spanning else clone >= n
+    groups = np.array(["a", "b"], object)[in_b * 1]
+    return any_kind(numbered_traits(n_traits), np.vstack(states), groups=groups, clusters=clone)
+
+
+def many(truths, sizes, seed):
+    """Snapshots on a clock in the groups g0, g1, …, each with its own truth, its own size and a pace from 0.5 to 2."""
+    rng = np.random.default_rng(seed)
+    paces = 2 ** rng.uniform(-1, 1, len(sizes))
+    parts = zip(truths, sizes, paces, strict=True)
+    states = [_at_times(truth, rng.exponential(pace, (n, 1)), rng)[:, 0] for truth, n, pace in parts]
+    groups = np.array([f"g{k}" for k in range(len(sizes))], object).repeat(sizes)
+    return any_kind(numbered_traits(truths[0].n_traits), np.vstack(states), groups=groups)

@@ -1,5 +1,6 @@
 """The contrast of groups."""
 
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from hyperbench.contrasts.run import contrast_data
 from hyperbench.experiment.interrupts import interruptible
 from hyperbench.fitting.sources import read_options
 from hyperbench.io.folder import OutputFolder
-from hyperbench.io.grouping import Grouping
 from hyperbench.io.options import ReadOptions
 from hyperbench.report.contrast_findings import contrast_findings
 from hyperbench.report.output import Output
@@ -51,17 +51,20 @@ def contrast(
     jobs: int | None = None,
     **settings: Any,
 ) -> Contrast:
-    """Test whether the groups of a file or a DataFrame gain traits in different orders. With `out`, write the report.
+    """Test whether the groups of a file or a DataFrame gain their traits differently. With `out`, write the report.
 
     group: the column that names each record's group.
     metadata: a path or a DataFrame that has that column and the records' names, if `data` lacks it.
     Other keywords are `read`'s options, `write_fit`'s, and the default method's settings.
     """
     numbers, output = numbers_of("contrast", seed=seed, jobs=jobs), Output.taken_from(settings)
+    settings |= {} if metadata is None else {"metadata": metadata}
     options = read_options({key: settings.pop(key) for key in list(settings) if key in ReadOptions.model_fields})
     if out is not None:
-        OutputFolder(Path(out), A_CONTRAST, reads=[data, options.tree, metadata])
-    result = contrast_data(data, options, Grouping(group, metadata), settings, numbers.seed, numbers.jobs)
+        OutputFolder(Path(out), A_CONTRAST, reads=[data, *options.files.values()])
+    result = contrast_data(data, options, group, settings, numbers.seed, numbers.jobs)
     if out is not None:
         write_contrast(result, out, output)
-    return Contrast(result.summary, tuple(map(Fit.of, result.group_fits)), result.evidence, result.differences)
+    parts = {part.name: getattr(result, part.name) for part in fields(result)}
+    parts["group_fits"] = tuple(map(Fit.of, result.group_fits))
+    return Contrast(**parts)

@@ -94,10 +94,9 @@ def contrast(
     from hyperbench.api.contrasts import A_CONTRAST, write_contrast
     from hyperbench.contrasts.run import contrast_data
     from hyperbench.io.folder import OutputFolder
-    from hyperbench.io.grouping import Grouping
 
     OutputFolder(out, A_CONTRAST, reads=[data, *options.files.values()])
     with progress_shown():
-        result = contrast_data(data, options, Grouping(group), a.parse_settings(settings), seed, jobs, notice)
+        result = contrast_data(data, options, group, a.parse_settings(settings), seed, jobs, notice)
         findings = write_contrast(result, out, output)
     say("\n".join([*findings, f"Report: {out / 'report.html'}"]))

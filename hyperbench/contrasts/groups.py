@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hyperbench.arrays import Array
-from hyperbench.contrasts.same_order import changes_of
+from hyperbench.contrasts.same_order import MOST_PAIRED, changes_of, comparisons
+from hyperbench.data.clusters import n_clusters, record_weights
 from hyperbench.data.records import UNKNOWN, Phylogeny, Records
 from hyperbench.data.scope import scope_of
 from hyperbench.errors import Refusal, TooLarge
@@ -18,7 +19,7 @@ from hyperbench.io.grouping import NO_GROUP, groups_of
 from hyperbench.wording import counted, listing
 
 FEWEST, SMALL = 5, 30  # records that show an order: with fewer, a group is left out, or is called small
-MOST_GROUPS, MOST_COMPARISONS = 20, 20_000
+MOST_GROUPS, MOST_TRAITS, MOST_COMPARISONS = 200, 200, 100_000
 _MOST_NUMBERED = 10  # groups whose names are numbers, beyond which they may be a measurement
 _MOST_VALUES = 1000  # of the column, with those too rare to compare
 
@@ -27,22 +28,28 @@ class Size(NamedTuple):
     """n_records: snapshots, pairs, series or tips.
     n_informative: those that gain one trait and lack another. On a tree, such branches, but no more than the tips.
     mean_traits: at the end of a record, if the unknown values are like the known.
+    n_effective: how many independent records the informative ones are worth.
+    n_clusters: among all its records, or 0 if they have none.
     """
 
     name: str
     n_records: int
     n_informative: int
     mean_traits: float
+    n_effective: float
+    n_clusters: int
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
     """pooled: the records of all the groups. A tree keeps its other tips too, since they tell of the ancestors.
     number: for each of its records or tips, the place of its group in `sizes` and `records`, or -1.
+    weights: of its records. Relatives share a weight only within a group.
     """
 
     pooled: Records
     number: Array
+    weights: Array
     records: list[Records]
     sizes: list[Size]
     left_out: list[Size]
@@ -60,11 +67,21 @@ def frequencies(records: Records) -> Array:
         return np.asarray((ends == 1).sum(axis=0) / (ends != UNKNOWN).sum(axis=0))
 
 
-def _size(name: str, records: Records) -> Size:
-    ends = records.final_states
-    informative = changes_of(records, np.zeros(records.n_records, np.intp)).informative
-    n_informative = min(len(np.unique(records.owners[informative])), len(ends))
-    return Size(name, len(ends), n_informative, float(np.nansum(frequencies(records))))
+def _size(name: str, records: Records, weights: Array) -> Size:
+    """weights: of its records or tips."""
+    racing = np.unique(records.owners[changes_of(records, np.zeros(records.n_records, np.intp)).informative])
+    n_informative, mean_traits = min(len(racing), len(weights)), float(np.nansum(frequencies(records)))
+    if records.clusters is None:
+        return Size(name, len(weights), n_informative, mean_traits, n_informative, 0)
+    return Size(name, len(weights), n_informative, mean_traits, float(weights[racing].sum()), n_clusters(records))
+
+
+def _weights(records: Records, group: Array) -> Array:
+    """group: that of each record or tip."""
+    if records.clusters is None:
+        return np.ones(len(group))
+    within_groups = records.blocks() * (group.max() + 1) + group
+    return record_weights(replace(records, clusters=within_groups[records.owners], groups=None))
 
 
 def varying_traits(groups: Sequence[Records]) -> list[str]:
@@ -80,7 +97,7 @@ def _natural(name: str) -> list[str | int]:
 
 
 def too_small(sizes: list[Size]) -> str:
-    return listing([f"{size.name} ({size.n_informative:,} of {size.n_records:,})" for size in sizes])
+    return listing([f"{size.name} ({size.n_effective:,.0f} of {size.n_records:,})" for size in sizes])
 
 
 def _check_limits(records: Records, column: str, n_groups: int) -> None:
@@ -89,7 +106,7 @@ def _check_limits(records: Records, column: str, n_groups: int) -> None:
             f"{records.source}: {column} has {n_groups:,} groups, and the limit is {MOST_GROUPS}. "
             "Merge some, or leave their cells blank."
         )
-    most = int(0.5 + np.sqrt(0.25 + 4 * MOST_COMPARISONS / max(n_groups * (n_groups - 1), 2)))
+    most = min(int(0.5 + np.sqrt(0.25 + 2 * MOST_COMPARISONS / max(len(comparisons(n_groups)[0]), 1))), MOST_TRAITS)
     if records.n_traits > most:
         raise TooLarge(
             f"{records.source}: it has {records.n_traits:,} traits, and the limit for {n_groups} groups is {most}. "
@@ -97,14 +114,17 @@ def _check_limits(records: Records, column: str, n_groups: int) -> None:
         )
 
 
-def _is_quantity(names: list[str]) -> bool:
+def _is_quantity(names: list[str], column: str) -> bool:
     """Whether many groups' names are measured numbers, which have fractions or fill much of their range.
 
-    Numbers that are names, such as sequence types, are whole and far apart.
+    Numbers that are names, such as sequence types, are whole and far apart. Or they count the groups off from 0
+    or 1, as the ages of children do too.
     """
     numbers = np.array([number for name in names if (number := values.number(values.normal(name))) is not None])
     if len(numbers) <= _MOST_NUMBERED or len(numbers) < 0.9 * len(names):
         return False
+    if np.array_equal(np.sort(numbers) - (numbers.min() == 1), np.arange(len(numbers))):
+        return bool(re.search(r"(?<![a-z])age", column.casefold()))
     # The quartiles, since a code such as 999 for an unknown age would stretch the range.
     low, high = np.quantile(numbers, [0.25, 0.75])
     return bool((numbers % 1).any() or 2 * len(numbers) > high - low)
@@ -119,21 +139,22 @@ def split(records: Records, column: str) -> Groups:
     if len(named) < 2:
         only = f" ({distinct[named[0]]})" if named else ""
         raise Refusal(f"{records.source}: {column} has {counted(len(named), 'group')}{only}, and a contrast needs two.")
-    if _is_quantity(distinct[named].tolist()):
+    if _is_quantity(distinct[named].tolist(), column):
         raise Refusal(
             f"{records.source}: {column} has {len(named):,} values, which are numbers such as ages, and not groups. "
             f"Cut it in two with --threshold {quote(f'{column}>VALUE')}, or bin this one yourself. If the numbers are "
             "names, put a letter before each."
         )
     n_large = int((counts[named] >= FEWEST).sum())
-    if len(named) > (_MOST_VALUES if n_large > 1 else MOST_GROUPS):
+    if len(named) > (_MOST_VALUES if n_large > 1 else MOST_PAIRED):
         raise Refusal(
             f"{records.source}: {column} has {len(named):,} values ({listing(distinct[named].tolist())}), and only "
             f"{n_large:,} of them have {FEWEST} {records.units}. Give a column of categories, or bin this one."
         )
     _check_limits(records, column, n_large)
     parts = {i: _only(records, which == i) for i in named}
-    sizes = {i: _size(distinct[i], parts[i]) for i in named}
+    weights = _weights(records, which)
+    sizes = {i: _size(distinct[i], parts[i], weights[which == i]) for i in named}
     kept = [i for i in named if sizes[i].n_informative >= FEWEST]
     left_out = [sizes[i] for i in named if i not in kept]
     if len(kept) < 2:
@@ -147,6 +168,6 @@ def split(records: Records, column: str) -> Groups:
     place[kept] = np.arange(len(kept))
     number, pooled = place[which], records.on_first_tree()
     if not isinstance(records, Phylogeny):
-        number, pooled = number[number >= 0], _only(records, number >= 0)
+        number, weights, pooled = number[number >= 0], weights[number >= 0], _only(records, number >= 0)
     n_ungrouped = int(counts[distinct == NO_GROUP].sum())
-    return Groups(pooled, number, [parts[i] for i in kept], [sizes[i] for i in kept], left_out, n_ungrouped)
+    return Groups(pooled, number, weights, [parts[i] for i in kept], [sizes[i] for i in kept], left_out, n_ungrouped)

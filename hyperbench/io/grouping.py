@@ -305,9 +305,3 @@ def groups_of(records: Records) -> Array:
     if groups is None:
         raise Refusal(f"{records.source} has no columns, so none can give the groups. Give a table with a header.")
     return groups[records.last_rows] if isinstance(records, Series) else groups
-
-
-@dataclass(frozen=True, eq=False)
-class Grouping:
-    column: str
-    metadata: object = None

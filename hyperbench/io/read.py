@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from hyperbench.data.records import PartialOrders, Records, Series, Snapshots, numbered_traits
+from hyperbench.data.records import Records, Series, Snapshots, numbered_traits
 from hyperbench.errors import Refusal
 from hyperbench.io import bits, grid, limits, series, table, values
 from hyperbench.io.columns import find_columns, fits, matching, transpose, without_repeated_headers
 from hyperbench.io.formats import catalogue
 from hyperbench.io.formats.catalogue import TABLE, Format
 from hyperbench.io.grid import Grid, Head
-from hyperbench.io.grouping import Descriptions, Grouping, requests_of
+from hyperbench.io.grouping import Descriptions, requests_of
 from hyperbench.io.long import read_long
 from hyperbench.io.metadata import columns_with_named_rows
 from hyperbench.io.options import ReadOptions
@@ -27,14 +27,11 @@ from hyperbench.io.table import read_wide
 from hyperbench.io.trees import to_pairs
 
 
-def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: Any = None) -> Records:
+def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: str | None = None) -> Records:
     """`noisy` lets a pair lose a trait, for methods that allow for errors. A series always may.
 
     by: the column that has the groups of a contrast.
     """
-    if isinstance(by, Grouping):
-        options = options if by.metadata is None else options.model_validate(dict(options) | {"metadata": by.metadata})
-        by = by.column
     if options.tree and options.has_clusters:
         raise Refusal("--cluster is for relatives with no tree. The tree says how they are related, so leave it out.")
     if options.tree and options.covariate:
@@ -52,10 +49,7 @@ def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: Any =
         raise Refusal("--depth and --copy-number need --fraction.")
     is_path = isinstance(data, str | os.PathLike)
     records = _read_file(Path(data), options, by) if is_path else _read_object(data, options, by)
-    if by and isinstance(records, PartialOrders):
-        note = "The groups are compared by each individual's final state, and not by the orders that were seen."
-        records = with_notes(records.without_order(), note)
-    elif isinstance(records, Series):
+    if isinstance(records, Series):
         if n_undone := len(np.unique(records.owners[(records.starts() & (records.states == 0)).any(axis=1)])):
             advice = "If traits are mostly gained, leave out" if options.losses else "If traits are mostly lost, give"
             records = with_notes(records, f"A change is undone again in {n_undone:,} of the series. {advice} --losses.")

@@ -6,30 +6,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hyperbench.contrasts.contrast import LEVEL, Contrast, inherited
+from hyperbench.arrays import Array
+from hyperbench.contrasts.contrast import ALL, LEVEL, Contrast, Culprit, inherited
 from hyperbench.contrasts.groups import FEWEST, SMALL, Size, frequencies, too_small
+from hyperbench.data.clusters import CONSTANTS as CLUSTERS
 from hyperbench.data.scope import scope_of
 from hyperbench.report.fit_findings import LEFT_OUT, unorderable_traits, with_known_counts
 from hyperbench.wording import counted, listing
 
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_DOUBTS = 5, 6
+_SLIGHT = 0.1  # a difference in order that is not worth naming unless it is shown
 _FURTHER = 1.25  # a group with so many times the changes of another is said to have progressed further
 
 
 def contrast_findings(contrast: Contrast) -> list[str]:
     """The test's conclusion leads, and the limits and cautions follow."""
-    parts = (_conclusion, _small_groups, _stages, _doubtful_traits, _cautions)
+    parts = (_conclusion, _relatives, _small_groups, _stages, _doubtful_traits, _cautions)
     return [finding for part in parts for finding in part(contrast)]
 
 
-def clearest(contrast: Contrast) -> pd.DataFrame:
-    """Each comparison of varying traits once, in the direction whose difference is positive, the clearest first."""
+def clearest(contrast: Contrast, of_order: bool = False) -> pd.DataFrame:
+    """Each comparison of varying traits once, in the direction whose difference is positive, the clearest first.
+
+    of_order: `difference`, `lower`, `upper` and `differs` are those of the order in carriers, where both groups have
+        one, and not of precedence.
+    """
     table, place = contrast.table, {trait: i for i, trait in enumerate(contrast.varying)}
+    if of_order:
+        table = table.assign(**{name: table[f"order_{name}"] for name in ("difference", "lower", "upper", "differs")})
     before, after = table.before.map(place), table.after.map(place)
     positive = (table.difference > 0) | ((table.difference == 0) & (before < after))
-    table = table[positive & before.notna() & after.notna()]
+    table = table[positive & before.notna() & after.notna() & table.lower.notna()]
     half_width = (table.difference - table.lower).clip(lower=1e-9)
-    order = np.lexsort((-table.difference / half_width, np.where(table.differs, 0, table.p_adjusted.clip(upper=LEVEL))))
+    order = np.lexsort((-table.difference / half_width, table.p_adjusted >= LEVEL, ~table.differs))
     return table.iloc[order].reset_index(drop=True)
 
 
@@ -38,43 +47,98 @@ def labelled(contrast: Contrast, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(group_a=rows.group_a.map(contrast.label), group_b=rows.group_b.map(contrast.label))
 
 
-def _comparisons(rows: pd.DataFrame) -> Iterator[str]:
-    for row in rows.head(_MOST_NAMED).itertuples():
-        yield (
-            f"{row.before} comes before {row.after} with probability {row.precedence_a:.2f} in {row.group_a} and "
-            f"{row.precedence_b:.2f} in {row.group_b}. The difference is {row.difference:.2f} "
-            f"(95% interval {row.lower:.2f} to {row.upper:.2f})."
-        )
+def _order_in_carriers(row: Any) -> str:
+    """row: of `clearest`, of the order."""
+    n_a, n_b = row.n_before_a + row.n_after_a, row.n_before_b + row.n_after_b
+    seen = f"The records show that order in {row.n_before_a:,} of {n_a:,} and in {row.n_before_b:,} of {n_b:,}."
+    return (
+        f"{row.before} came before {row.after} in {row.order_a:.0%} of those with both in {row.group_a}, and in "
+        f"{row.order_b:.0%} in {row.group_b} (a difference of {row.difference:.2f}, 95% interval {row.lower:.2f} to "
+        f"{row.upper:.2f}). {seen if n_a + n_b else 'That order is inferred by the model, and was not seen.'}"
+    )
+
+
+def _readiness(contrast: Contrast, culprit: Culprit) -> str:
+    group, trait, more, others = culprit
+    names = [*map(contrast.label, contrast.fits), "the other groups"]
+    than = names[-1] if len(others) == len(names) - 2 > 1 else listing([names[other] for other in others])
+    verb = "lost" if contrast.group_fits[0].records.losses else "gained"
+    claim = f"{contrast.traits[trait]} is {verb} {'more' if more else 'less'} readily in {names[group]} than in {than}"
+    if contrast.readiness is None:
+        return f"{claim}."
+    seen, expected = contrast.readiness.n_gained[group, trait], contrast.readiness.n_expected[group, trait]
+    if (seen > expected) != more:
+        return f"{claim}."
+    effective = " (in independent records)" if contrast.summary["n_clusters"] else ""
+    return f"{claim}: {counted(round(seen), 'time')}{effective}, where {expected:,.0f} are expected at the same stages."
+
+
+def _what_differs(contrast: Contrast) -> Iterator[str]:
+    orders, n_groups = labelled(contrast, clearest(contrast, of_order=True)), len(contrast.group_fits)
+    if n_groups > 2 and (standing_out := contrast.standing_out):
+        names = [contrast.label(contrast.summary["groups"][group]["name"]) for group in standing_out]
+        yield f"Of the {n_groups} groups, {len(names)} stand{'s' * (len(names) == 1)} out: {listing(names)}."
+    yield from map(_order_in_carriers, orders[orders.differs].head(_MOST_NAMED).itertuples())
+    if (n_differing := orders.differs.sum()) > _MOST_NAMED:
+        yield f"In all, {n_differing:,} comparisons show another order. They are in contrast.csv."
+    yield from (_readiness(contrast, culprit) for culprit in contrast.readier[:_MOST_NAMED])
+    if len(contrast.readier) > _MOST_NAMED:
+        yield f"In all, {len(contrast.readier):,} traits of a group stand out in this way. They are in traits.csv."
+    if contrast.readier and not orders.differs.any():
+        flagged = orders[(orders.p_adjusted < LEVEL) & (orders.difference > _SLIGHT)]
+        caution = "A trait that comes more readily need not come first in those who have both"
+        if flagged.empty:
+            yield f"{caution}, and no pair of traits is shown to come in another order."
+        else:
+            nearest = _order_in_carriers(next(flagged.itertuples()))
+            yield f"{caution}, and these data do not settle whether the order differs. At the clearest, {nearest}"
 
 
 def _conclusion(contrast: Contrast) -> Iterator[str]:
-    rows, summary = labelled(contrast, clearest(contrast)), contrast.summary
+    summary, evidence = contrast.summary, contrast.evidence
     is_least = contrast.p_value <= 1 / (summary["simulations"] + 1)
-    p = f"p = {contrast.p_value:.3f}" + (", the smallest that this test can give" if is_least else "")
-    claim = f"groups of {summary['column']} differ in order ({p})."
-    if not contrast.evidence.variance.any():
-        yield f"The data cannot say whether the {claim}"
-    elif contrast.p_value >= LEVEL:
+    p = f"(p = {contrast.p_value:.3f}{', the smallest that this test can give' if is_least else ''})"
+    differ, readily = f"groups of {summary['column']} differ", "in how readily each trait comes"
+    if contrast.p_value < LEVEL:
+        ways = ["in order"] * bool(contrast.table.order_differs.any()) + [readily] * bool(contrast.readier)
+        yield f"The {differ} {ways[0]} {p}" + "".join(f", and {way}" for way in ways[1:]) + "."
+        yield from _what_differs(contrast)
+    elif not evidence.variance.any():
+        yield f"The data cannot say whether the {differ} in order {p}."
+    else:
+        rows = labelled(contrast, clearest(contrast))
         yield (
-            f"There is no evidence that the {claim} That does not show that they are alike: the probability that one "
-            f"trait comes before another could still differ by up to {max(rows.upper.max(), -rows.lower.min()):.2f}."
+            f"There is no evidence that the {differ} in order, or {readily} {p}. That does not show that they are "
+            f"alike: a precedence could still differ by up to {max(rows.upper.max(), -rows.lower.min()):.2f}."
         )
         if len(apart := rows[rows.lower > 0]):
             yield (
-                f"The separate fits to the groups do differ in {counted(len(apart), 'comparison')}, most clearly in "
-                f"{apart.before.iloc[0]} before {apart.after.iloc[0]}. The test, which relies less on the model, does "
+                f"The fits to the groups do differ in {counted(len(apart), 'precedence')}, most clearly in that of "
+                f"{apart.before.iloc[0]} over {apart.after.iloc[0]}. The test, which relies less on the model, does "
                 "not confirm this, so take it only as something to follow up."
             )
-    elif not rows.differs.any():
-        yield f"The {claim} The intervals are too wide to show which pair of traits is responsible."
-        if len(flagged := rows[rows.p_adjusted < LEVEL]):
-            yield "The test points to the following, although their intervals include 0."
-            yield from _comparisons(flagged)
-    else:
-        yield f"The {claim}"
-        yield from _comparisons(rows[rows.differs])
-        if (n_differing := rows.differs.sum()) > _MOST_NAMED:
-            yield f"In all, {n_differing:,} comparisons show a difference. They are in contrast.csv."
+
+
+def _relatives(contrast: Contrast) -> Iterator[str]:
+    summary = contrast.summary
+    if not (n_clusters := summary.get("n_clusters")):
+        if not summary["n_trees"]:
+            yield (
+                f"The {summary['unit']} are taken as independent. If some are relatives, such as isolates of one "
+                "lineage or samples of one patient, chance can look like a difference: give --cluster or --tree."
+            )
+        return
+    sizes = _sizes(contrast, summary["groups"])
+    n_informative, n_effective = np.sum([(size.n_informative, size.n_effective) for size in sizes], axis=0)
+    yield (
+        f"The {summary['unit']} are in {counted(n_clusters, 'cluster')} of relatives. The {n_informative:,.0f} that "
+        f"have one trait and not yet another count as {n_effective:,.0f}: the effective number of records."
+    )
+    if few := [f"{size.name} ({size.n_clusters})" for size in sizes if size.n_clusters < CLUSTERS.fewest_resampled]:
+        yield (
+            f"These groups have so few clusters that a difference can hardly be told from inheritance: {listing(few)}. "
+            "A tree or finer clusters would help."
+        )
 
 
 def _sizes(contrast: Contrast, groups: list[Mapping[str, Any]]) -> list[Size]:
@@ -87,10 +151,16 @@ def _small_groups(contrast: Contrast) -> Iterator[str]:
     informative = f"{units} that show an order, by having one trait and not yet another"
     if left_out := _sizes(contrast, summary["left_out"]):
         yield f"These groups are left out, because they have fewer than {FEWEST} {informative}: {too_small(left_out)}."
-    if small := [size for size in _sizes(contrast, summary["groups"]) if size.n_informative < SMALL]:
+    if small := [size for size in _sizes(contrast, summary["groups"]) if size.n_effective < SMALL]:
         yield (
             f"Only a large difference could be detected in these groups, because they have fewer than {SMALL} "
-            f"{informative}: {too_small(small)}."
+            f"{'independent ' * bool(summary.get('n_clusters'))}{informative}: {too_small(small)}."
+        )
+    if borrowing := [contrast.label(group["name"]) for group in summary["groups"] if group["borrows"]]:
+        who = listing(borrowing) if len(borrowing) <= _MOST_NAMED else f"{len(borrowing)} of the groups"
+        yield (
+            f"The fit for {who} borrows strength from the others: it is the fit to all the groups, with the group's "
+            "own factor on each trait's rate."
         )
     if n := summary["n_ungrouped"]:
         yield f"Of the {summary['unit']}, {n:,} had a blank or unknown {summary['column']} and are in no group."
@@ -107,8 +177,9 @@ def _stages(contrast: Contrast) -> Iterator[str]:
             f"{names[means.argmax()]} has progressed further than {names[means.argmin()]}, with {means.max():.1f} "
             f"changes on average against {means.min():.1f}. That alone is not a difference in order."
         )
-    pairs = zip(*np.triu_indices(len(names), 1), contrast.evidence.variance.max(axis=1), strict=True)
-    if incomparable := [f"{names[a]} and {names[b]}" for a, b, variance in pairs if variance < 1]:
+    pairs, names = zip(*contrast.sides, contrast.evidence.variance.max(axis=1), strict=True), [*names, ALL]
+    small = [group["n_effective"] < SMALL for group in contrast.summary["groups"]] + [False]  # they are named already
+    if incomparable := [f"{names[a]} and {names[b]}" for a, b, v in pairs if v < 1 and not (small[a] or small[b])]:
         yield (
             "The test cannot compare these groups, because hardly any of their records show an order at the same "
             f"stage of progression: {listing(incomparable)}."
@@ -117,11 +188,21 @@ def _stages(contrast: Contrast) -> Iterator[str]:
 
 def _doubtful_traits(contrast: Contrast) -> Iterator[str]:
     """The traits that vary in no group, and those whose place in one group's order the data hardly show."""
-    shown, place = np.isin(contrast.traits, contrast.varying), "place in that group's order"
     if constant := [trait for trait in contrast.traits if trait not in contrast.varying]:
         yield f"These traits do not vary wherever they are known, and so are {LEFT_OUT}: {listing(constant)}."
-    for name, fit in contrast.fits.items():
-        records, scope, group = fit.records, scope_of(fit.records), contrast.label(name)
+    doubts = list(_doubts(contrast, np.isin(contrast.traits, contrast.varying)))
+    yield from doubts[:_MOST_DOUBTS]
+    if len(doubts) > _MOST_DOUBTS:
+        yield "Further groups have such traits. Their frequencies are in traits.csv."
+
+
+def _doubts(contrast: Contrast, shown: Array) -> Iterator[str]:
+    """Of the groups that have fits of their own."""
+    place = "place in that group's order"
+    for about, fit in zip(contrast.summary["groups"], contrast.group_fits, strict=True):
+        if about["borrows"]:
+            continue
+        records, scope, group = fit.records, scope_of(fit.records), contrast.label(about["name"])
         in_every_tip = inherited(records) & (scope.n_known == scope.n_rows)
         if (in_every_tip & shown).any():
             names = with_known_counts(records, in_every_tip & shown)
@@ -138,7 +219,9 @@ def _cautions(contrast: Contrast) -> Iterator[str]:
     if summary["n_trees"] > 1:
         yield f"The intervals allow for all {summary['n_trees']} trees. The p-value is from the first tree alone."
     if not summary["converged"]:
-        groups = [contrast.label(group["name"]) for group in summary["groups"] if not group["converged"]]
+        groups = [
+            contrast.label(group["name"]) for group in summary["groups"] if not (group["converged"] or group["borrows"])
+        ]
         yield (
             f"The fit to {listing(groups) or 'all groups together'} did NOT converge, so these results may be wrong. "
             "Allow it more iterations with --set max_iterations."

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import hyperbench
-from two_groups import independent, swapped
+from two_groups import independent, many, swapped
 
 TRAITS = ["A", "=B", "$C$", "D"]
 
@@ -29,7 +29,8 @@ def test_the_command_names_the_pair_and_writes_it_all(frame, cli, tmp_path):
     frame.to_csv(tmp_path / "data.csv", index=False)
     outcome = cli("contrast", tmp_path / "data.csv", "--group", "site", "--out", out := tmp_path / "out", "--latex")
     assert outcome.status == 0, outcome.err
-    assert "differ in order (p = 0.001" in outcome.out and "A comes before =B" in outcome.out
+    assert re.search(r"site differ in .* \(p = 0.001", outcome.out) and "taken as independent" in outcome.out
+    assert re.search("=B is gained more readily in south|A is gained less readily in south", outcome.out)
     assert re.search("left out, because they have fewer than 5 snapshots that show an order.*: isle", outcome.out)
     assert re.search("fewer than 30 snapshots that show an order.*: <west>", outcome.out)
     assert json.loads((out / "summary.json").read_text())["p_value"] == 0.001
@@ -43,6 +44,7 @@ def test_the_command_names_the_pair_and_writes_it_all(frame, cli, tmp_path):
     assert 0 < there.lower < 4 / 5 - 1 / 5 < there.upper and there.differs
     assert (back.lower, back.upper) == (-there.upper, -there.lower)
     assert not table.query("group_a == '<west>' and group_b == 'north'").differs.any()
+    assert table.reason[(table.p_adjusted < 0.05) & ~table.differs].str.startswith("the test shows it, but").all()
     assert table.difference.to_numpy() == pytest.approx(table.precedence_a - table.precedence_b)
 
     north = hyperbench.load(out / "group-2")
@@ -79,6 +81,73 @@ def test_a_trait_that_one_group_was_not_tested_for_is_no_difference():
     assert result.p_value > 0.05 and "Never known in south" in said and "progressed" not in said
 
 
+def _visits(counts):
+    """From each group's numbers of patients with each course, such as "100 110"."""
+    courses = [(site, course) for site in counts for course, n in counts[site].items() for _ in range(n)]
+    rows = [
+        (f"p{k}", day, site, *map(int, state))
+        for k, (site, course) in enumerate(courses)
+        for day, state in enumerate(course.split())
+    ]
+    return hyperbench.contrast(
+        pd.DataFrame(rows, columns=["who", "day", "site", *"ABC"]), group="site", id="who", time="day", draws=20
+    )
+
+
+def test_a_commoner_trait_is_not_an_earlier_one():
+    """B is far commoner in the south, and there wins its race with A. Yet whoever has both had A first."""
+    north, south = {"100 110": 30, "100 101": 30, "000 010": 5}, {"100 110": 30, "100 101": 5, "000 010": 90}
+    result = _visits({"north": north, "south": south})
+    row, said = result.table.iloc[0], " ".join(result.findings)
+    assert row.precedence_a > 0.5 > row.precedence_b and row.differs and min(row.order_a, row.order_b) > 0.95
+    assert not result.table.order_differs.any() and "differ in order" not in said and "came before" not in said
+    assert "B is gained more readily in south than in north" in said
+
+
+def test_the_same_traits_in_another_order():
+    result = _visits({"north": {"100 110": 36, "010 110": 4}, "south": {"100 110": 4, "010 110": 36}})
+    assert result.findings[0].startswith("The groups of site differ in order (p = 0.001")
+    assert "A came before B in 90% of those with both in north, and in 10% in south" in result.findings[1]
+    assert "36 of 40 and in 4 of 40" in result.findings[1] and result.table.order_differs[0]
+
+
+def test_orders_that_only_several_samples_show():
+    """Both groups end with A and B, so their final states hold no race between the two."""
+    firsts = {"north": [(1, 0)] * 27 + [(0, 1)] * 3, "south": [(1, 0)] * 3 + [(0, 1)] * 27}
+    rows = [
+        (f"{site}{k}", site, *state, 0)
+        for site in firsts
+        for k, first in enumerate(firsts[site])
+        for state in (first, (1, 1))
+    ]
+    result = hyperbench.contrast(pd.DataFrame(rows, columns=["who", "site", *"ABC"]), group="site", id="who", draws=20)
+    assert result.p_value == 0.001 and result.table.order_differs[0] and not result.readier
+    assert "27 of 30 and in 3 of 30" in result.findings[1]
+
+
+def test_many_groups_borrow_and_the_odd_one_stands_out(tmp_path):
+    (usual, other), out = swapped(4), tmp_path / "out"
+    records = many([other] + [usual] * 23, [60] + [12] * 3 + [70] * 20, 0)
+    frame = pd.DataFrame(records.states, columns=TRAITS).assign(site=records.groups)
+    result = hyperbench.contrast(frame, out, group="site", draws=20)
+    assert result.p_value == 0.001 and "Of the 24 groups, 1 stands out: g0." in result.findings
+    groups, traits = pd.read_csv(out / "groups.csv"), pd.read_csv(out / "traits.csv").set_index(["group", "trait"])
+    assert groups.group[groups.stands_out].tolist() == ["g0"] and groups.borrows[1:4].all() and not groups.borrows[0]
+    assert traits.upper["g0", "A"] < 1 < traits.lower["g0", "'=B"]
+    assert np.abs(np.log(traits.odds_ratio[4:])).mean() < 0.1  # unshrunk, it would be about 0.3
+    assert traits.frequency["g1"].tolist() == pytest.approx(frame[frame.site == "g1"][TRAITS].mean().tolist())
+    assert set(result.table.group_b) == {"all groups"} and len(result.table) == 24 * 12
+
+    small, pooled = hyperbench.load(out / "group-2"), hyperbench.load(out / "all-groups")
+    assert (
+        small.precedence.values == pytest.approx(pooled.precedence.values, abs=0.08) and small.records.n_records == 12
+    )
+    assert "all the groups" in " ".join(small.findings)
+    page = (out / "report.md").read_text()
+    assert re.findall(r"!\[(\w+)\]", page)[:2] == ["traits", "map"] and "orderings" not in page
+    assert hyperbench.rebuild(out) == result.findings
+
+
 @pytest.mark.parametrize("value", [0, 1])
 def test_one_known_value_makes_no_difference_in_order_or_in_progress(value):
     frame = frame_of(independent(swapped(4), "step", False, 0))
@@ -94,7 +163,12 @@ def test_one_known_value_makes_no_difference_in_order_or_in_progress(value):
 
 @pytest.mark.parametrize(
     ("keywords", "message"),
-    [({"draws": 0}, "at least 20 draws"), ({"group": [1, 2]}, "name of a column"), ({"toop": 3}, "toop")],
+    [
+        ({"draws": 0}, "at least 20 draws"),
+        ({"group": [1, 2]}, "name of a column"),
+        ({"toop": 3}, "toop"),
+        ({"covariate": "D"}, "cannot allow for a --covariate"),
+    ],
 )
 def test_bad_keywords_are_refused_and_nothing_is_written(frame, keywords, message, tmp_path):
     with pytest.raises(hyperbench.Refusal, match=message):

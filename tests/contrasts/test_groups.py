@@ -6,7 +6,7 @@ import pytest
 
 from hyperbench import Refusal
 from hyperbench.contrasts.groups import split
-from hyperbench.io.grouping import Grouping, groups_of
+from hyperbench.io.grouping import groups_of
 from hyperbench.io.options import ReadOptions
 from hyperbench.io.read import read_records
 from support import INPUTS, ROOT
@@ -21,7 +21,7 @@ def read(tmp_path):
         if isinstance(metadata, str):
             (tmp_path / "about.csv").write_text(metadata)
             metadata = tmp_path / "about.csv"
-        return read_records(tmp_path / "data.csv", ReadOptions(**options), by=Grouping(column, metadata))
+        return read_records(tmp_path / "data.csv", ReadOptions(metadata=metadata, **options), by=column)
 
     return read
 
@@ -88,7 +88,7 @@ def test_any_visit_gives_a_series_its_group(read):
         ("site,A\nx,1\ny,0\n", {}, "one trait"),
         ("site,A,B\n" + "x,1,0\n" * 9 + "y,1,0\n" * 3 + "y,1,1\n" * 9, {}, r"Too small: y \(3 of 12\)"),
         ("site,A,B\n" + "".join(f"{age}.5,1,0\n" for age in range(30)), {}, "30 values.*bin this one"),
-        ("site,A,B\n" + "".join(f"g{k},1,0\n" * 5 for k in range(21)), {}, "21 groups, and the limit is 20"),
+        ("site,A,B\n" + "".join(f"g{k},1,0\n" * 5 for k in range(201)), {}, "201 groups, and the limit is 200"),
     ],
 )
 def test_refusals_name_the_cause(read, text, options, message):
@@ -99,7 +99,7 @@ def test_refusals_name_the_cause(read, text, options, message):
 def test_too_many_traits_are_refused_with_advice():
     frame = pd.DataFrame(np.eye(10, 201, dtype=int)).add_prefix("t").assign(site=list("xy") * 5)
     with pytest.raises(Refusal, match=r"201 traits, and the limit for 2 groups is 200\. Keep some with --top"):
-        split(read_records(frame, ReadOptions(), by=Grouping("site")), "site")
+        split(read_records(frame, ReadOptions(), by="site"), "site")
 
 
 def test_small_groups_and_blanks_are_set_aside(read):
@@ -112,8 +112,8 @@ def test_small_groups_and_blanks_are_set_aside(read):
 def test_tips_get_their_groups_by_name():
     frame = pd.read_csv(ROOT / "examples/tbprofiler.txt", sep="\t").sample(frac=1, random_state=0)
     regions = pd.read_csv(ROOT / "examples/regions.csv")
-    options = ReadOptions(tree=ROOT / "examples/tbprofiler.nwk", root="midpoint")
-    groups = split(read_records(frame, options, by=Grouping("region", regions)), "region")
+    options = ReadOptions(tree=ROOT / "examples/tbprofiler.nwk", root="midpoint", metadata=regions)
+    groups = split(read_records(frame, options, by="region"), "region")
     for size, own in zip(groups.sizes, groups.records, strict=True):
         assert set(own.tree.tip_names) == set(regions["sample"][regions.region == size.name])
     assert len(groups.pooled.tree.tips) == len(frame)
@@ -122,13 +122,13 @@ def test_tips_get_their_groups_by_name():
 def test_a_matrix_with_no_columns_for_groups_takes_them_from_metadata():
     names = read_records(path := INPUTS / "field/matrix.fasta", ReadOptions()).labels
     about = pd.DataFrame({"name": names[::-1], "site": names[::-1] + "!"})
-    assert groups_of(read_records(path, ReadOptions(), by=Grouping("site", about))).tolist() == list(names + "!")
+    assert groups_of(read_records(path, ReadOptions(metadata=about), by="site")).tolist() == list(names + "!")
 
 
 def test_row_numbers_do_not_win_a_join():
     data, about = INPUTS / "joins/indexed.csv", INPUTS / "joins/indexed-metadata.csv"
     expected = pd.read_csv(data).merge(pd.read_csv(about), on="patient", how="left").g.tolist()
-    assert groups_of(read_records(data, ReadOptions(), by=Grouping("g", about))).tolist() == expected
+    assert groups_of(read_records(data, ReadOptions(metadata=about), by="g")).tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -168,3 +168,17 @@ def test_ages_are_cut_and_not_taken_as_groups(read):
 def test_sequence_types_are_groups(read):
     types = [11, 14, 15, 17, 37, 45, 101, 147, 231, 258, 307, 512]
     assert len(split(read("site,A,B\n" + "".join(f"{st},1,0\n{st},0,1\n" * 3 for st in types)), "site").sizes) == 12
+
+
+def test_groups_may_be_counted_off_but_children_are_of_an_age(read):
+    rows = "".join(f"{k},1,0\n{k},0,1\n" * 3 for k in range(1, 17))
+    assert len(split(read("village,A,B\n" + rows, "village"), "village").sizes) == 16
+    with pytest.raises(Refusal, match="numbers such as ages"):
+        split(read("child_age,A,B\n" + rows, "child_age"), "child_age")
+
+
+def test_a_clone_counts_once_in_each_group_that_it_is_in(read):
+    rows = "x,big,1,0\n" * 40 + "y,big,1,0\n" * 10 + "".join(f"{'xy'[k % 2]},c{k},0,1\n" for k in range(12))
+    groups = split(read("site,st,A,B\n" + rows, cluster="st"), "site")
+    assert [(size.n_informative, size.n_clusters) for size in groups.sizes] == [(46, 7), (16, 7)]
+    assert [size.n_effective for size in groups.sizes] == pytest.approx([7, 7])

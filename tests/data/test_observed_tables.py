@@ -10,7 +10,7 @@ import pytest
 
 import hyperbench
 from hyperbench import Refusal
-from hyperbench.io.grouping import Grouping, groups_of
+from hyperbench.io.grouping import groups_of
 from hyperbench.io.options import ReadOptions
 from hyperbench.io.read import read_records
 from hyperbench.io.write import to_files
@@ -141,11 +141,10 @@ def test_refusals(text, options, words, path):
         hyperbench.read(path(text), **options)
 
 
-def test_a_contrast_says_that_it_takes_the_final_states(path):
-    records = read_records(path(SAMPLES), ReadOptions(id="who"), by=Grouping("site"))
-    assert (records.kind, groups_of(records).tolist()) == ("snapshots", ["x", "y", "x"])
-    assert "by each individual's final state" in records.describe()
-    onsets = read_records(path(WIDE), ReadOptions(format="onsets"), by=Grouping("site"))
+def test_a_contrast_keeps_the_orders(path):
+    records = read_records(path(SAMPLES), ReadOptions(id="who"), by="site")
+    assert (records.kind, groups_of(records).tolist()) == ("partial orders", ["x", "y", "x"])
+    onsets = read_records(path(WIDE), ReadOptions(format="onsets"), by="site")
     assert groups_of(onsets).tolist() == list("xyxy")
 
 

@@ -15,7 +15,7 @@ from matplotlib.transforms import Transform
 
 from hyperbench.arrays import Array, evenly
 from hyperbench.report.figures import style
-from hyperbench.report.figures.style import GREY, INK, RED
+from hyperbench.report.figures.style import INK
 
 _SMALLEST = 1e-4  # on a trace's logarithmic axis, smaller values are drawn at this one
 MOST_BANDS = 4  # more would hide each other
@@ -255,26 +255,3 @@ def critical_difference(
     ax.spines[["left", "bottom"]].set_visible(False)
     ax.spines["top"].set_visible(True)
     return figure
-
-
-def differences(rows: pd.DataFrame, n_groups: int) -> style.View:
-    """An interval for each of these rows of contrast.csv. Those that differ are red, with a filled dot."""
-    names = rows[["before", "after", "group_a", "group_b"]].map(lambda name: style.short(str(name), 24))
-    groups = [f"({row.group_a} − {row.group_b})" for row in names.itertuples()]
-    labels = [f"{row.before} before {row.after}" for row in names.itertuples()]
-    if n_groups > 2:
-        labels = [f"{label}  {pair}" for label, pair in zip(labels, groups, strict=True)]
-    which = groups[0] if n_groups == 2 and groups else "(first group − second)"
-
-    def draw(ax: Axes, _: float) -> None:
-        places, colours = np.arange(len(rows)), np.where(rows.differs, RED, GREY).tolist()
-        ax.axvline(0, color=INK, lw=0.7)
-        ax.hlines(places, rows.lower, rows.upper, colors=colours, lw=1.6)
-        ax.scatter(rows.difference, places, 26, np.where(rows.differs, RED, "white"), edgecolors=colours, zorder=3)
-        ax.set_yticks(places, labels, parse_math=False)
-        ax.set(xlim=(np.min(rows.lower.to_numpy(), initial=0) - 0.05, 1.02), ylim=(len(rows) - 0.4, -0.6))
-        ax.set_xlabel(f"difference in probability\n{which}", parse_math=False)
-        ax.tick_params(axis="y", length=0)
-        ax.spines["left"].set_visible(False)
-
-    return style.View(draw, (4.6 + 0.07 * max(map(style.letters, labels), default=0), 1 + 0.24 * len(rows)))

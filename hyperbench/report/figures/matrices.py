@@ -183,12 +183,6 @@ def orders(
     return heat_map(values, traits, label, "RdBu", 1, marked=marked, compact=compact)
 
 
-def precedence(
-    values: Array, traits: Sequence[str], marked: Array | None, least: float = 0, compact: bool = False
-) -> View:
-    return orders(values, traits, "precedence", marked, least, compact)
-
-
 def influence(theta: Array, traits: Sequence[str], marked: Array | None, least: float, compact: bool) -> View:
     """The influences of a pairwise model. Base rates, and influences weaker than `least`, are left blank."""
     theta = np.where(np.eye(len(traits), dtype=np.bool_) | (np.abs(theta) < least), np.nan, theta)
