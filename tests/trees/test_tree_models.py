@@ -37,7 +37,7 @@ def test_recent_traits_get_a_relaxed_clock_and_no_losses(chosen):
     rates = tables.rates(fit)
     assert weight(fit, "relaxed") > 0.95 and rates.expected_losses.sum() < rates.expected_gains.sum() / 10
     assert np.abs(fit.matrices["ordering"] - truth.ordering().values).sum() / 12 < 0.12
-    assert fit.summary["converged"] and fit.summary.get("min_traits") == chosen.get("min_traits")
+    assert fit.summary["converged"] and fit.diagnostics.tree_models[0].min_traits == chosen.get("min_traits", 0)
 
 
 def test_real_losses_are_found():
@@ -93,6 +93,13 @@ def test_an_empty_root_can_be_asked_for(clock):
 def test_settings_for_a_tree_are_refused_without_one(method, setting):
     with pytest.raises(Refusal, match="for a tree"):
         hyperbench.fit(simulated(20, kind="series").records, method, **setting)
+
+
+def test_one_loss_in_a_clone_with_no_outgroup_gives_no_order():
+    states = np.ones((30, 2), int)
+    states[7, 1] = 0
+    fit = hyperbench.fit(dense.on_tree(simulated(30).records.tree.parents, states), draws=100)
+    assert 0.35 < fit.precedence.values[0, 1] < 0.75 and not tables.precedence_pairs(fit).supported.any()
 
 
 def test_constant_traits_change_nothing_for_the_others():

@@ -116,6 +116,11 @@ def _adds_nothing(fit: Candidate, simpler: Candidate | None) -> bool:
     return bool(loss_rate <= CONSTANTS.negligible_losses * gain_rate)
 
 
+def declared(family: TreeFamily, weight: float, held_out: float) -> TreeModel:
+    score = float(held_out) if np.isfinite(held_out) else None
+    return TreeModel(family.relaxed, family.reversible, float(weight), score, family.min_traits)
+
+
 def weighed(families: Sequence[TreeFamily], route: Route, n_draws: int) -> Estimate:
     """The average of the families' fits. Give those without losses first, and the cheapest of all at the head."""
     fits = _search(families, route)
@@ -131,6 +136,5 @@ def weighed(families: Sequence[TreeFamily], route: Route, n_draws: int) -> Estim
     kept = order[weights[order] > 0]
     counts = shares_of(n_draws, weights[kept])
     estimates = [fits[families[k]].estimate(count) for k, count in zip(kept, counts, strict=True)]
-    held_out = [float(score) if score > -np.inf else None for score in scores]
-    models = (TreeModel(families[k].relaxed, families[k].reversible, float(weights[k]), held_out[k]) for k in order)
+    models = (declared(families[k], weights[k], scores[k]) for k in order)
     return replace(mixed(estimates, weights[kept]), tree_models=tuple(models))

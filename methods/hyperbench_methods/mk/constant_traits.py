@@ -5,10 +5,12 @@ posterior of that one fact under Jeffreys' prior, and its influences their prior
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 
+from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN, Phylogeny
 from hyperbench.models.dynamics import Chain, Dynamics
@@ -32,10 +34,17 @@ class ConstantTraits:
         self.present = np.flatnonzero(some_have & ~some_lack & varies & root_may_have_traits)
         self.varying = np.setdiff1d(np.arange(records.n_traits), np.r_[self.absent, self.present])
 
+    @cached_property
+    def varying_records(self) -> Phylogeny:
+        return self.records.with_traits(self.varying.tolist())
+
     def restored(self, estimate: Estimate, errors_are_fitted: bool, seed: int) -> Estimate:
         """The estimate for all the traits, from that for the varying ones, whose log-likelihood it keeps."""
-        padding = _Padding(self, estimate.details["influence_scale"], errors_are_fitted)
         chains, weights, _ = estimate.dynamics.components(1000)
+        at_root, observation = np.zeros(len(self.varying)), cast(OnTree, chains[0].observation)
+        if len(self.present):
+            at_root = observation.ancestry(chains[0], Forest.of(self.varying_records)).present[0]
+        padding = _Padding(self, at_root, estimate.details["influence_scale"], errors_are_fitted)
         models = [padding.model(chain) for chain in chains]
         dynamics: Dynamics = Mixture(models, weights) if len(models) > 1 else models[0]
         influence, block = np.tensordot(weights, [model.theta for model in models], 1), np.ix_(*[self.varying] * 2)
@@ -52,10 +61,13 @@ class ConstantTraits:
 
 
 class _Padding:
-    """Widens a model of the varying traits. `scale` is the standard deviation of an influence."""
+    """Widens a model of the varying traits.
 
-    def __init__(self, traits: ConstantTraits, scale: float, errors_are_fitted: bool) -> None:
-        self.traits, self.scale, self.errors_are_fitted = traits, scale, errors_are_fitted
+    at_root: the chance that the root has each of them. scale: the standard deviation of an influence.
+    """
+
+    def __init__(self, traits: ConstantTraits, at_root: Array, scale: float, errors_are_fitted: bool) -> None:
+        self.traits, self.at_root, self.scale, self.errors_are_fitted = traits, at_root, scale, errors_are_fitted
         states = traits.records.tree.tip_states
         self.n_known = np.maximum((states != UNKNOWN).sum(axis=0), 1)
         forest = Forest.of(traits.records)
@@ -75,9 +87,12 @@ class _Padding:
         base[varying] = fitted.diagonal() - theta[np.ix_(present, varying)].sum(axis=0)
         mean_effects = np.log1p(self.frequencies[:, None] * np.expm1(theta[:, absent])).sum(axis=0)
         base[absent] = np.log(unseen_rates[absent]) - mean_effects
-        # A trait that the root had won one race, against the other traits and against the end of the stem.
-        rivals = np.exp(base[varying]).sum() + (1 / old.onset if old.onset else 0)
-        base[present] = np.log(rivals * wins / changes)[present]
+        # A trait that the root had won one race, against the end of the stem and the traits that the root lacked, so
+        # its odds are 3 to 1. It is no slower than the root's other traits, of whose order nothing is known.
+        rates = np.exp(base[varying])
+        rivals = rates @ (1 - self.at_root) + (1 / old.onset if old.onset else 0)
+        peers = rates @ self.at_root / max(self.at_root.sum(), 1)
+        base[present] = np.log(max(rivals, peers / 3) * wins / changes)[present]
         losses, errors = np.full(n, np.median(old.loss_rates)), np.median(old.error_rates, axis=1)[:, None].repeat(n, 1)
         losses[varying], errors[:, varying] = old.loss_rates, old.error_rates
         losses[present] = np.minimum(losses, unseen_rates)[present]

@@ -231,8 +231,7 @@ class _Fitter:
         if learn:
             fit = self.fit(scale := self.learn_scale(information), information)
         estimate = fit.estimate(influence_scale=scale)
-        chosen_for = {"min_traits": at.family.min_traits} if at.family.min_traits else {}
-        estimate = replace(estimate, details={"route": "exact", **estimate.details, **chosen_for})
+        estimate = replace(estimate, details={"route": "exact", **estimate.details})
         orders = Orders(at.forest.states, at.family.rules, at.model, np.arange(at.losses.start, at.errors.stop))
         if n_draws:
             approximations = self.approximations(_SCALES if learn else np.array([scale]), information)

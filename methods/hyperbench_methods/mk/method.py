@@ -22,7 +22,7 @@ from hyperbench.models.rules import parse_rules
 from hyperbench.observation.tree import EXACT_TRAITS, OnTree, Root
 from hyperbench.plugins.contracts import NO_COVARIATES, Context, Estimate, Method
 from hyperbench.simulation import Branches, Simulator
-from hyperbench_methods.mk.average import Candidate, weighed
+from hyperbench_methods.mk.average import Candidate, declared, weighed
 from hyperbench_methods.mk.constant_traits import ConstantTraits
 from hyperbench_methods.mk.exact import ExactCandidate, Prior
 from hyperbench_methods.mk.sampled import CONSTANTS, SampledCandidate
@@ -114,7 +114,7 @@ class Mk(Method):
         if self.route != "auto":
             return self
         if traits := self._constant_traits(records):
-            records = records.with_traits(traits.varying.tolist())
+            records = traits.varying_records
         affordable = _affordable_fastest(Forest.of(records).contracted())
         return self.model_copy(update={"route": "exact" if affordable else "sampled"})
 
@@ -129,16 +129,11 @@ class Mk(Method):
         rules = parse_rules(self.constraints, records)
         if not isinstance(records, Phylogeny):
             return [TreeFamily(self.reversible is not False, self.noise, rules)]
-        fewest = int((records.tree.tip_states != 0).sum(axis=1).min()) if self.chosen_tips else 0
+        conditions = self.chosen_tips and self.route == "exact"
+        fewest = int((records.tree.tip_states != 0).sum(axis=1).min()) if conditions else 0
+        usual_root: tuple[Root, Root] = ("any", "stem")
         return [
-            TreeFamily(
-                reversible,
-                self.noise,
-                rules,
-                relaxed,
-                self.root_state or ("stem" if relaxed else "any"),
-                fewest * relaxed,
-            )
+            TreeFamily(reversible, self.noise, rules, relaxed, self.root_state or usual_root[relaxed], fewest * relaxed)
             for reversible, relaxed in ((False, True), (False, False), (True, False), (True, True))
             if self.reversible in (None, reversible) and self.clock in ("auto", "relaxed" if relaxed else "strict")
         ]
@@ -153,13 +148,15 @@ class Mk(Method):
     def fit(self, records: Records, context: Context) -> Estimate:
         method = self.for_records(records)
         if traits := self._constant_traits(records):
-            estimate = method.fit(records.with_traits(traits.varying.tolist()), context)
+            estimate = method.fit(traits.varying_records, context)
             return traits.restored(estimate, self.noise.estimate, derive_seed(context.seed, "constant traits"))
-        n_draws, families = wanted_draws(self, self.draws, context), self._families(records)
+        n_draws, families = wanted_draws(self, self.draws, context), method._families(records)
         route = partial(self._sample if method.route == "sampled" else self._fit_exactly, records, context)
         if len(families) > 1:
             return weighed(families, route, n_draws)
-        return route(families[0], [], -np.inf).estimate(n_draws)
+        fit = route(families[0], [], -np.inf)
+        models = (declared(families[0], 1, fit.held_out),) if isinstance(records, Phylogeny) else ()
+        return replace(fit.estimate(n_draws), tree_models=models)
 
     def _sample(
         self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
