@@ -102,21 +102,26 @@ def _with_interval(rates: pd.DataFrame, name: str) -> list[str]:
 
 def _gains_and_losses(page: Page, fit: Fit, rates: pd.DataFrame) -> None:
     """The section of a fit in continuous time."""
-    records, unit = fit.records, timed_chains(fit.dynamics)[0].observation.time_unit
+    records, observations = fit.records, [timed.observation for timed in timed_chains(fit.dynamics)]
+    changes = [name for name in ("gain", "loss") if rates[f"{name}_rate"].any()]
     page.heading("Gains and losses")
     figure, (ax,) = style.panels(1, 4.5 + style.label_inches(fit.traits), style.matrix_inches(len(fit.traits)) + 1)
-    trees.rates(ax, rates, unit)
+    trees.rates(ax, rates, observations[0].time_unit)
     change, lineage = ("loss", "lost") if records.losses else ("gain", "gained")
     caption = (
-        "How fast each trait is gained and lost, with 95% intervals (rates.csv). "
+        "How fast each trait changes, with 95% intervals (rates.csv). "
         f"The {change} rate is that in a lineage which has {lineage} no other trait."
     )
+    if any(observation.clock for observation in observations):
+        caption += " The pace differs between branches, so these are means over the tree."
+    if any(((rates[f"{name}_lower"] == 0) & (rates[f"{name}_rate"] > 0)).any() for name in changes):
+        caption += " An interval that runs off the left edge reaches 0."
     page.figure("rates", figure, caption)
     columns = {
         "trait": fit.traits,
-        **{f"{name} rate": _with_interval(rates, name) for name in ("gain", "loss")},
+        **{f"{name} rate": _with_interval(rates, name) for name in changes},
         **{name: rates[f"{name}_rate"].round(3) for name in ("false_positive", "false_negative")},
-        **{name: rates[name].round(1) for name in ("expected_gains", "expected_losses")},
+        **{name: rates[name].round(1) for name in ("expected_gains", "expected_losses") if rates[name].any()},
         **(_counted_changes(records) if isinstance(records, Phylogeny) else {}),
     }
     page.table(pd.DataFrame(columns), "rates.csv", _MOST_RATES)

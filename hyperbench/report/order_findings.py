@@ -17,7 +17,7 @@ from hyperbench.results.orders import Orders, orders_of
 from hyperbench.results.supported import covering, supported_precedences
 from hyperbench.wording import ARROW, MOST_NAMED, counted, first_few, trait_list
 
-_MOST_LISTED = 15  # supported orders, past which those that lie along a chain of others are left out
+_MOST_LISTED = 45  # supported orders, past which those that lie along a chain of others are left out
 _MOST_EXAMPLES = 3
 _TIED = 0.005  # probabilities this close print alike
 _LEAST_PATH_PROBABILITY = 0.1  # a rarer path is not named

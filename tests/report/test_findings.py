@@ -44,11 +44,11 @@ def test_supported_orders_lead_and_are_said_to_be_inferred():
 
 
 def test_of_many_orders_those_beside_a_chain_are_left_out():
-    model = race(*range(28, 0, -4))
-    first = findings(given(model, [model] * 2, snapshots(*(("1" * k).ljust(7, "0") for k in [*range(7), *[7] * 200]))))[
-        0
-    ]
-    assert "(21 of 21 pairs" in first and ": 1 before 2; 2 before 3; 3" in first and "orders.csv has them all" in first
+    model = race(*range(44, 0, -4))
+    first = findings(
+        given(model, [model] * 2, snapshots(*(("1" * k).ljust(11, "0") for k in [*range(11), *[11] * 200])))
+    )[0]
+    assert "(55 of 55 pairs" in first and ": 1 before 2; 2 before 3; 3" in first and "orders.csv has them all" in first
 
 
 def test_with_no_supported_order_it_says_so_and_names_no_path():
