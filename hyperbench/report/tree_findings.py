@@ -35,6 +35,7 @@ def tree_findings(fit: Fit) -> Iterator[str]:
     if _shares(fit)[0] >= 0.5 and (pace := " ".join([*_uneven_pace(fit, records), *_lengths(fit, records)])):
         yield pace
     yield from _root(fit)
+    yield from _chosen_tips(fit)
     yield from _selected_tips(fit, records)
     if records.tree.lengths is None:
         yield "The tree has no branch lengths, so every branch is taken to be equally long."
@@ -90,8 +91,9 @@ def _changes(fit: Fit, where: str) -> Iterator[str]:
     else:
         yield f"With no trait {undone}, the fit estimates about {expected.gains.sum():,.0f} {changes} {where}."
     if (often := expected.losses > np.maximum(0.5 * expected.gains, 5)).any():
+        order = "The order in carriers" if isinstance(fit.records, Phylogeny) else "An order that no visit shows"
         yield (
-            f"These traits are often {undone}: {trait_list(fit.traits, often)}. The order in carriers is that of the "
+            f"These traits are often {undone}: {trait_list(fit.traits, often)}. {order} is that of the "
             f"{changes} that lasted."
         )
 
@@ -139,6 +141,16 @@ def _root(fit: Fit) -> Iterator[str]:
         yield (
             f"The common ancestor of all the tips had probably already {'lost' if fit.records.losses else 'gained'} "
             f"{trait_list(fit.traits, at_root)}."
+        )
+
+
+def _chosen_tips(fit: Fit) -> Iterator[str]:
+    if choosing := [model for model in fit.diagnostics.tree_models if model.min_traits and model.weight]:
+        weight, fewest = sum(model.weight for model in choosing), min(model.min_traits for model in choosing)
+        which = "The fit takes" if weight > 0.995 else f"Models with {weight:.0%} of the weight take"
+        yield (
+            f"{which} the samples as chosen for {'lacking' if fit.records.losses else 'having'} at least {fewest} of "
+            "the traits that vary, since hardly any tip has fewer changes. If they were not, set chosen_tips=false."
         )
 
 

@@ -77,6 +77,12 @@ def test_what_was_assumed_is_not_said_to_be_preferred():
     assert "twice as long" not in findings([chain(0, in_proportion)], [1.0])
 
 
+def test_tips_that_were_taken_as_chosen_are_said_to_be():
+    fit = fit_of([chain(0, ON_TIPS), chain(1)], [0.6, 0.4])
+    fit.summary["diagnostics"]["tree_models"][0]["min_traits"] = 2
+    assert "60% of the weight take the samples as chosen for having at least 2" in " ".join(tree_findings(fit))
+
+
 def test_a_root_that_had_a_trait_is_named():
     tips = np.c_[np.arange(8) > 0, TIPS[:, 1]]
     assert "had probably already gained T0." in findings([chain(0.3)], [1.0], dense.on_tree(PARENTS, tips, LENGTHS / 9))
