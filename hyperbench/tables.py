@@ -98,9 +98,10 @@ def orders(fit: Fit) -> pd.DataFrame:
 
     `n_both` records have both, and `n_before` and `n_after` of them show this order and the reverse. The probability is
     NaN if none has both. `exclusive` marks traits that occur together significantly less often than by chance.
+    `likely` marks an order from snapshots that is supported by its probability, although its interval reaches one half.
     """
     ordered = orders_of(fit)
-    names = ("probability", "lower", "upper", "supported", "n_both", "n_before", "n_after", "exclusive")
+    names = ("probability", "lower", "upper", "supported", "n_both", "n_before", "n_after", "exclusive", "likely")
     before, after = _names(fit, _cells(ordered.probability))
     return _table(before=before, after=after, **{name: getattr(ordered, name).ravel() for name in names})
 

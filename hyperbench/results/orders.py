@@ -15,7 +15,7 @@ from hyperbench import progress
 from hyperbench.arrays import Array, distinct_rows, evenly
 from hyperbench.data.carriers import completed_pairs, inherited_pairs, order_shares, shown_orders, weighted_products
 from hyperbench.data.clusters import distinct_members, record_weights
-from hyperbench.data.records import UNKNOWN, Phylogeny, Records
+from hyperbench.data.records import UNKNOWN, Phylogeny, Records, Snapshots
 from hyperbench.data.scope import scope_of
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.carriers import EFFORT, Carriers
@@ -31,17 +31,21 @@ _MOST_TREES = 12  # on which a method for pairs is decoded
 
 @dataclass(frozen=True)
 class Constants:
-    """What turns evidence into reported orders."""
+    """What turns evidence into reported orders. tests/benchmarks/test_observed.py derives them from the design sets."""
 
     # The standard deviation, on the logit scale, of the error that the model's assumptions leave in an order that
-    # was not seen. Provisional.
-    discrepancy: float = 0.5
-    # How many observed orders the model is worth, as the prior of a beta-binomial. Provisional.
-    prior_records: float = 4.0
+    # was not seen. It is the maximum-likelihood estimate from the observed counts, given fits to the final states.
+    discrepancy: float = 0.7
+    # How many observed orders the model is worth, as the prior of a beta-binomial. By held-out log loss.
+    prior_records: float = 8.0
+    # Snapshots say so little of the order that they hardly ever put a whole interval above one half. There an order
+    # is also supported with this probability that most carriers have it. Much less lets through too many that are
+    # refuted, and more leaves few.
+    least_belief: float = 0.75
     # Up to so many pairs, which are those of ten traits, the intervals are not widened for their number. The
-    # discrepancy was estimated at that width, so it allows for them already.
+    # others were chosen at that width, so they allow for them already.
     free_pairs: int = 45
-    # Of the inferred and supported orders that observations could settle, the share that they confirmed. Provisional.
+    # Of the inferred and supported orders that observations could settle, the share that they confirmed.
     held_up: float = 0.94
 
 
@@ -67,6 +71,7 @@ class Evidence(NamedTuple):
     assumed: the share of that answer which rests on the model's assumptions, and not on the shape of a tree.
     decidable: whether the data can tell the two orders apart at all.
     n_expected, exclusive: as in `Orders`.
+    from_snapshots: whether the model was fitted to snapshots, with or without some orders.
     """
 
     n_both: Array
@@ -79,6 +84,7 @@ class Evidence(NamedTuple):
     decidable: Array
     n_expected: Array
     exclusive: Array
+    from_snapshots: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +98,8 @@ class Orders:
     n_expected: the carriers that there would be if the two traits were independent.
     exclusive: whether there are significantly fewer, at a false discovery rate of 5%.
     decidable: False for identical columns, and for a trait that is constant or hardly known. The interval is 0 to 1.
+    likely: orders that are inferred from snapshots, and supported by `Constants.least_belief` although their interval
+        reaches one half.
     supported_only_by: for each way of taking snapshots, further orders that it supports and that another way doubts.
     level: that of the intervals. It is 0.95, or more where few of very many pairs are supported.
     held_up: the share of supported orders, of those that are only inferred, which observations confirmed elsewhere.
@@ -106,14 +114,15 @@ class Orders:
     n_expected: Array
     exclusive: Array
     decidable: Array
+    likely: Array
     supported_only_by: dict[str, Array]
     level: float
     held_up: float
 
     @property
     def supported(self) -> Array:
-        """Whether the whole interval is above one half."""
-        return np.asarray(self.lower > 0.5)
+        """Whether the whole interval is above one half, or the order is `likely`."""
+        return np.asarray((self.lower > 0.5) | self.likely)
 
     @property
     def n_after(self) -> Array:
@@ -301,6 +310,7 @@ def evidence_of(fit: Fit) -> Evidence:
         np.broadcast_to(modelled.assumed, n_both.shape),
         np.outer(orderable, orderable) & ~identical,
         *_exclusions(states, tip_weights, independent.diagonal()),
+        isinstance(fit.used_records, Snapshots),
     )
 
 
@@ -348,6 +358,21 @@ def _estimate(evidence: Evidence, inferred: Inferred, z: float, constants: Const
     return probability, np.where(shown < shown.T, lower.clip(0, 0.5), lower) * evidence.decidable
 
 
+def _likely(evidence: Evidence, inferred: Inferred, z: float, n_pairs: int, constants: Constants) -> Array:
+    """The orders that no record shows reversed, and that have `least_belief`. With many pairs that rises.
+
+    The carriers must also be so many that, had they shown the model's share, it would lie z errors above one half.
+    """
+    unopposed = evidence.from_snapshots & evidence.decidable & (evidence.shown.T == 0)
+    likely = unopposed & (_wilson_lower(inferred.probability * evidence.unshown, evidence.unshown, z) > 0.5)
+    while True:
+        doubt = (1 - constants.least_belief) * min((likely.sum() + constants.free_pairs) / n_pairs, 1)
+        kept = likely & (_model_lower(evidence, inferred, -scipy.special.ndtri(doubt), constants) > 0.5)
+        if kept.sum() == likely.sum():
+            return np.asarray(kept)
+        likely = kept
+
+
 def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
     """With many pairs the intervals widen, until their error rate is 5% times the share of pairs that they support.
 
@@ -367,8 +392,10 @@ def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
         error_rate = allowed
     by_way = {way: _estimate(evidence, inferred, z, constants) for way, inferred in evidence.by_sampling.items()}
     least = np.min([its_probability for its_probability, _ in by_way.values()], axis=0, initial=1)
+    likely = bounded & (lower <= 0.5) & _likely(evidence, evidence.inferred, z, n_pairs, constants)
     only_by = {
-        way: bounded & (its_lower > 0.5) & (lower <= 0.5) & (least - 0.5 < (its_probability - 0.5) / 2)
+        way: (bounded & (lower <= 0.5) & ~likely & (least - 0.5 < (its_probability - 0.5) / 2))
+        & ((its_lower > 0.5) | _likely(evidence, evidence.by_sampling[way], z, n_pairs, constants))
         for way, (its_probability, its_lower) in by_way.items()
     }
     lower = np.where(bounded, lower, np.nan)
@@ -382,6 +409,7 @@ def judge(evidence: Evidence, constants: Constants = CONSTANTS) -> Orders:
         evidence.n_expected,
         evidence.exclusive,
         evidence.decidable,
+        likely,
         only_by if len(only_by) > 1 else {},
         1 - error_rate,
         constants.held_up,

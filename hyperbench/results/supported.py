@@ -57,7 +57,7 @@ def _both_orderable(fit: Fit) -> Array:
 
 
 def supported_orders(fit: Fit) -> Array:
-    """[i, j]: whether the whole interval of the order in carriers, i before j, is above one half."""
+    """[i, j]: whether the order in carriers, i before j, is `Orders.supported`."""
     return orders_of(fit).supported
 
 

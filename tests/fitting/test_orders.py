@@ -135,11 +135,24 @@ def test_a_fit_that_is_stored_without_its_replicates_keeps_its_intervals():
 
 
 def test_an_order_that_one_way_of_sampling_doubts_is_named():
-    by_step, on_clock = first_with(0.99).observed(ByStep()), Rates(np.full((2, 2), 0.0)).observed(OnClock())
-    fit = fit_of(snapshots(*["11", "10", "00"] * 100), first_with(0.75), [by_step] * 10 + [on_clock] * 10)
+    by_step, on_clock = first_with(0.99).observed(ByStep()), Rates(np.array([[0, 0], [0, 1.0]])).observed(OnClock())
+    fit = fit_of(snapshots(*["11", "10", "00"] * 100), first_with(0.68), [by_step] * 10 + [on_clock] * 10)
     orders = orders_of(fit)
-    assert not orders.supported.any() and not orders.supported_only_by["clock"].any()
+    assert not orders.supported.any() and not orders.supported_only_by["clock"][0, 1]
     assert orders.supported_only_by["step"].tolist() == [[False, True], [False, False]]
+
+
+def test_snapshots_support_a_likely_order_until_a_record_shows_the_reverse():
+    """With the discrepancy alone, logit p is normal, and the belief in the order is its chance of being positive."""
+    least = 1 / (1 + np.exp(-stats.norm.ppf(CONSTANTS.least_belief) * CONSTANTS.discrepancy))
+    for n_before, n_after, chance, likely in [
+        (0, 0, -0.02, False),
+        (0, 0, 0.02, True),
+        (1, 0, 0.02, True),
+        (0, 1, 0.1, False),
+    ]:
+        orders = orders_of(fit_of(carriers_showing(n_before, n_after, 3000), first_with(least + chance)))
+        assert orders.lower[0, 1] < 0.5 and orders.supported[0, 1] == orders.likely[0, 1] == likely
 
 
 def test_one_expanded_clone_decides_no_order():
