@@ -1,10 +1,13 @@
 """make coverage: the figures of docs/default.md. `auto` was designed on the seeds from 1000 up."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hyperbench
 from hyperbench import tables
+from hyperbench.experiment.task import coverage, order_coverage
+from hyperbench.results.orders import orders_of
 from hyperbench.wording import seconds
 
 TRUTHS = 30
@@ -32,22 +35,43 @@ def standard_error(values):
     return np.std(values, ddof=1) / len(values) ** 0.5
 
 
+def measured(family, seeds, **settings):
+    """A row for each truth. A coverage is NaN where no true probability is between 0.01 and 0.99."""
+    rows = []
+    for seed in seeds:
+        records, truth = hyperbench.simulate(family, seed=seed, n_traits=6, **settings)
+        fit, true = hyperbench.fit(records, jobs=1), truth.ordering().values
+        errors = np.abs(orders_of(fit).probability - truth.order_in_carriers(records).values)
+        rows.append(
+            coverage(true, fit.matrices, "")
+            | coverage(np.triu(truth.precedence().values), fit.matrices, "precedence_")
+            | order_coverage(truth, fit)
+            | {
+                "distance": np.abs(fit.matrices["ordering"] - true).sum(axis=0).mean() / 2,
+                "carrier_order_distance": np.nanmean(errors),
+                "converged": fit.summary["converged"],
+            }
+        )
+    table = pd.DataFrame(rows)
+    assert table.coverage.count() > len(table) / 2 and table.carrier_order_coverage.count() > len(table) / 2
+    return table
+
+
+def of_orders(table):
+    means = table.mean()
+    return (
+        f"order in carriers {means.carrier_order_coverage:.1%}, distance {means.carrier_order_distance:.3f}, width "
+        f"{means.carrier_order_interval_width:.3f}; precedence {means.precedence_coverage:.1%}; "
+        f"{table.converged.sum()} of {len(table)} converged"
+    )
+
+
 @pytest.mark.parametrize("n_records", SIZES)
 @pytest.mark.parametrize("sampling", ["step", "clock"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_coverage(family, sampling, n_records, record):
-    distances, covered, widths, converged = [], [], [], 0
-    for seed in range(TRUTHS):
-        settings = {"n_traits": 6, "n_records": n_records, "sampling": sampling, **FAMILIES[family]}
-        records, truth = hyperbench.simulate(family, seed=seed, **settings)
-        fit, true = hyperbench.fit(records), truth.ordering().values
-        distances.append(np.abs(fit.matrices["ordering"] - true).sum(axis=0).mean() / 2)
-        converged += fit.summary["converged"]
-        if (cells := np.abs(true - 0.5) < 0.49).any():
-            lower, upper = fit.matrices["lower"][cells], fit.matrices["upper"][cells]
-            covered.append(((lower <= true[cells]) & (true[cells] <= upper)).mean())
-            widths.append((upper - lower).mean())
-    assert len(covered) > TRUTHS / 2
+    table = measured(family, range(TRUTHS), n_records=n_records, sampling=sampling, **FAMILIES[family])
+    distances, covered, widths = table.distance, table.coverage.dropna(), table.interval_width.dropna()
     # Two standard errors over the truths, and the rounding of the published figure.
     distance, width = PUBLISHED[family, sampling][SIZES.index(n_records)]
     error = standard_error(distances)
@@ -56,10 +80,22 @@ def test_coverage(family, sampling, n_records, record):
         f"{family}, {sampling}, {n_records:,} records",
         f"90%, distance {most_distance:.3f}, width {most_width:.3f}",
         f"{np.mean(covered):.1%}, distance {np.mean(distances):.3f} ± {error:.3f}, width {np.mean(widths):.3f}",
-        f"{converged} of {TRUTHS} converged",
+        of_orders(table),
     )
-    assert np.mean(covered) >= 0.9
+    assert np.mean(covered) >= 0.9 and table.carrier_order_coverage.mean() >= 0.9
     assert np.mean(distances) <= most_distance and np.mean(widths) <= most_width
+
+
+@pytest.mark.parametrize("settings", [FAMILIES["random-pairwise"], {}], ids=["even", "normal"])
+def test_coverage_on_further_truths_where_it_is_hardest(settings, record):
+    table = measured("random-pairwise", range(100, 100 + TRUTHS), n_records=20_000, sampling="clock", **settings)
+    record(
+        f"further random-pairwise truths with {settings.get('base_rates', 'normal')} base rates, clock, 20,000 records",
+        "90%",
+        f"{table.coverage.mean():.1%} ± {standard_error(table.coverage):.1%}, at least {table.coverage.min():.0%}",
+        of_orders(table),
+    )
+    assert table.coverage.mean() >= 0.9 and table.carrier_order_coverage.mean() >= 0.9
 
 
 @pytest.mark.parametrize("n_records", [100, 2000])
