@@ -73,7 +73,7 @@ def fit_report(fit: Fit, tables: Mapping[str, pd.DataFrame], findings: list[str]
 
 def _carriers(page: Page, fit: Fit, orders: pd.DataFrame) -> None:
     """Each pair once, in its likelier order, and the best supported first."""
-    rows = orders[(orders.probability > 0.5) & (orders.lower != 0)]
+    rows = orders[(orders.probability > 0.5) & (orders.supported | (orders.lower != 0))]
     if not orders.n_both.any():
         return
     page.heading("Order in carriers")
@@ -81,7 +81,7 @@ def _carriers(page: Page, fit: Fit, orders: pd.DataFrame) -> None:
     counts = {"n_both": "have both"}
     if orders.n_before.any():
         counts |= {"n_before": "seen in this order", "n_after": "seen reversed"}
-    rows = rows.sort_values(["lower", "n_both"], ascending=False, kind="stable")
+    rows = rows.sort_values(["supported", "lower", "n_both"], ascending=False, kind="stable")
     if len(rows):
         shown = rows[["before", "after", "probability", "lower", "upper", "supported", *counts]].dropna(
             axis=1, how="all"

@@ -13,7 +13,7 @@ from hyperbench.data.records import Phylogeny, Records
 from hyperbench.data.scope import scope_of
 from hyperbench.results.fit import Fit
 from hyperbench.results.intervals import restricted
-from hyperbench.results.orders import Orders, orders_of
+from hyperbench.results.orders import CONSTANTS, Orders, orders_of
 from hyperbench.results.supported import covering, supported_precedences
 from hyperbench.wording import ARROW, MOST_NAMED, counted, first_few, trait_list
 
@@ -46,8 +46,19 @@ def carriers_noun(records: Records) -> str:
     return f"{who} that have lost both" if records.losses else f"{who} that have both"
 
 
-def level_of(orders: Orders) -> str:
-    return f"{100 * orders.level:.4g}%"
+def support_rule(orders: Orders) -> str:
+    """What it takes for an order to be supported."""
+    rule = f"An order is supported if the whole {100 * orders.level:.4g}% interval of its share is above one half."
+    if orders.level > 0.95:
+        rule += " That level allows for the number of pairs."
+    if not orders.likely.any():
+        return rule
+    n_likely, odds = int(orders.likely.sum()), CONSTANTS.least_belief / (1 - CONSTANTS.least_belief)
+    which = "each of these" if n_likely == orders.supported.sum() else f"{n_likely:,} of these"
+    return (
+        f"{rule} Snapshots seldom allow that, so odds of {odds:.0f} to 1 or more that it holds in most carriers are "
+        f"enough for an inferred order. That is the case for {which}, whose intervals do reach one half."
+    )
 
 
 def earliest_first(orders: Orders) -> Array:
@@ -87,9 +98,7 @@ def _supported(fit: Fit) -> str:
     ]
     if listed.sum() < supported.sum():
         sentences.append("The others run along chains of these, and orders.csv has them all.")
-    sentences.append(f"An order is supported if the whole {level_of(orders)} interval of its share is above one half.")
-    if orders.level > 0.95:
-        sentences.append("That level allows for the number of pairs.")
+    sentences.append(support_rule(orders))
     if unbounded:
         sentences.append("Only orders that were seen have intervals, unless you add --set bootstrap=100.")
     return " ".join(sentences)
@@ -98,19 +107,25 @@ def _supported(fit: Fit) -> str:
 def _evidence(fit: Fit) -> Iterator[str]:
     """Which of the supported orders were seen, and how far the others can be trusted."""
     orders, names, records = orders_of(fit), fit.traits, fit.records
-    seen, inferred = orders.supported & orders.observed, orders.supported & ~orders.observed
+    seen, inferred = (
+        orders.supported & orders.observed & ~orders.likely,
+        orders.supported & (orders.likely | ~orders.observed),
+    )
     if seen.any():
         cases = [
             f"{names[i]} came before {names[j]} in {orders.n_before[i, j]:,}, and after it in {orders.n_after[i, j]:,}"
             for i, j in _ranked_pairs(seen, orders.lower)
         ]
         which = f"{seen.sum():,} of these orders" if inferred.any() else "these orders"
-        yield f"The records themselves show {which}: {first_few(cases, _MOST_EXAMPLES, '; ')}."
+        finding = f"The records themselves show {which}: {first_few(cases, _MOST_EXAMPLES, '; ')}."
+        if (outnumbered := seen & (orders.n_before < orders.n_after)).any():
+            finding += f" More show the reverse of {_order_list(fit, outnumbered)}, but those are mostly relatives."
+        yield finding
     if not inferred.any():
         return
     opening = "These orders are inferred, and were not seen."
     if seen.any():
-        opening = f"These are only inferred, since no record shows them: {_order_list(fit, inferred)}."
+        opening = f"These are inferred, since few records or none show them: {_order_list(fit, inferred)}."
     if isinstance(records, Phylogeny):
         yield f"{opening} They rest on the tree and, where two changes share a branch, on the model's assumptions."
     else:

@@ -16,7 +16,7 @@ from hyperbench.models.paths import heaviest_edges
 from hyperbench.report.figures import curves, graphs, matrices, trees
 from hyperbench.report.figures.forest_plot import forest_plot
 from hyperbench.report.figures.style import BLUE, MOST_LABELS, View, side_by_side
-from hyperbench.report.order_findings import carriers_noun, earliest_first, level_of
+from hyperbench.report.order_findings import carriers_noun, earliest_first
 from hyperbench.report.page import Page
 from hyperbench.results.covariates import terms_of
 from hyperbench.results.fit import Fit
@@ -132,12 +132,14 @@ def orders(source: Source) -> View | None:
     if not len(drawn := graphs.readable_traits(before)):
         return None
     is_cut, cells = len(drawn) < (before | before.T).any(axis=0).sum(), np.ix_(drawn, drawn)
-    view = graphs.partial_order(before[cells], [source.names[k] for k in drawn], ~ordered.observed[cells])
+    view = graphs.partial_order(
+        before[cells], [source.names[k] for k in drawn], (ordered.likely | ~ordered.observed)[cells]
+    )
     return view.described(
-        f"An arrow runs from the trait that came first in most of the {carriers_noun(fit.records)}. It is drawn if the "
-        f"whole {level_of(ordered)} interval of that share lies above one half, and is dashed if the order is only "
-        "inferred. An arrow beside a chain of others is left out, but a chain does not imply one, since each pair has "
-        "its own carriers. Traits with no arrow are left out.",
+        f"An arrow is a supported order. It runs from the trait that came first in most of the "
+        f"{carriers_noun(fit.records)}, and is dashed if that is inferred. An arrow beside a chain of others is left "
+        "out, but a chain does not imply one, since each pair has its own carriers. Traits with no arrow are "
+        "left out.",
         f"These are the {len(drawn)} traits with the most orders. orders.csv has all." if is_cut else "",
     )
 

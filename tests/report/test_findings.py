@@ -43,6 +43,13 @@ def test_supported_orders_lead_and_are_said_to_be_inferred():
     assert "first is 1 (probability 0.95" in said[2] and "whole path is 1 → 2 → 3 (probability about 0.9" in said[3]
 
 
+def test_an_order_whose_interval_reaches_one_half_says_why_it_is_supported():
+    fit = given(race(6, 1, 0), [race(6, 1, 0)] * 2, SEEN)
+    row = tables.orders(fit).set_index(["before", "after"]).loc["2", "3"]
+    assert row.supported and row.lower < 0.5
+    assert "odds of 3 to 1" in fit.findings[0] and "1 of these, whose intervals do reach one half" in fit.findings[0]
+
+
 def test_of_many_orders_those_beside_a_chain_are_left_out():
     model = race(*range(44, 0, -4))
     first = findings(
