@@ -110,25 +110,33 @@ class Culprit(NamedTuple):
     others: tuple[int, ...]
 
 
-def _culprits(z: Array, n_groups: int, n_traits: int) -> list[Culprit]:
-    """Few that account for every z that is not 0, by a greedy set cover.
+def _culprits(z: Array, flagged: Array, n_groups: int, n_traits: int) -> list[Culprit]:
+    """Few that account for all the flagged comparisons, by a greedy set cover. Both are (comparisons, pairs).
 
-    One trait that one group gains more readily moves all its races, against every other trait and group.
+    One trait that one group gains more readily moves all its races, against every other trait and group. Of two that
+    would account for the same, the one is taken whose other races lean the same way.
     """
-    (a, b), (i, j), z, found = comparisons(n_groups), np.triu_indices(n_traits, 1), z.copy(), []
-    while z.any():
-        rows, pairs = np.nonzero(z)
-        ahead, scores = z[rows, pairs] > 0, np.zeros((2, n_groups + 1, n_traits))
-        winner, loser = np.where(ahead, i[pairs], j[pairs]), np.where(ahead, j[pairs], i[pairs])
-        # [more or less, group, trait]: the four ways to account for each comparison.
-        ways = (0, a[rows], winner), (0, b[rows], loser), (1, a[rows], loser), (1, b[rows], winner)
-        for less, groups, traits in ways:
-            np.add.at(scores[less], (groups, traits), np.abs(z[rows, pairs]))
-        side, group, trait = np.unravel_index(scores[:, :n_groups].round(6).argmax(), (2, n_groups, n_traits))
-        covered = np.any([(side == way[0]) & (group == way[1]) & (trait == way[2]) for way in ways], axis=0)
-        others = np.setdiff1d(np.r_[a[rows[covered]], b[rows[covered]]], group)
-        found.append(Culprit(int(group), int(trait), not side, tuple(others.tolist())))
-        z[rows[covered], pairs[covered]] = 0
+    (a, b), (i, j), (rows, pairs) = comparisons(n_groups), np.triu_indices(n_traits, 1), np.nonzero(z)
+    a, b, z, left = a[rows], b[rows], z[rows, pairs], flagged[rows, pairs]
+    winner, loser = np.where(z > 0, i[pairs], j[pairs]), np.where(z > 0, j[pairs], i[pairs])
+    # The four ways to account for each, as places in [more or less, group, trait].
+    shape, found = (2, n_groups + 1, n_traits), []
+    ways = np.array(
+        [np.ravel_multi_index(way, shape) for way in ((0, a, winner), (0, b, loser), (1, a, loser), (1, b, winner))]
+    )
+
+    def totals(among: Array) -> Array:
+        return np.bincount(ways[:, among].ravel(), np.tile(np.abs(z[among]), 4), np.prod(shape)).reshape(shape)
+
+    leaning = totals(np.ones(len(z), np.bool_))
+    while left.any():
+        scores = totals(left)
+        scores[:, n_groups] = 0  # all the others are no group
+        best = np.where(np.isclose(scores, scores.max()), (leaning - leaning[::-1]).round(3), -np.inf).argmax()
+        (less, group, trait), covered = np.unravel_index(best, shape), left & (ways == best).any(axis=0)
+        others = np.setdiff1d(np.r_[a[covered], b[covered]], group)
+        found.append(Culprit(int(group), int(trait), not less, tuple(others.tolist())))
+        left &= ~covered
     return found
 
 
@@ -224,13 +232,13 @@ class Contrast:
     def readier(self) -> list[Culprit]:
         """The traits that a group gains more or less readily, the clearest first. Another order is not counted."""
         flagged = (self.evidence.p_values < LEVEL) & ~self._in_another_order
-        return _culprits(np.where(flagged, self.evidence.z, 0), len(self.group_fits), len(self.traits))
+        return _culprits(self.evidence.z, flagged, len(self.group_fits), len(self.traits))
 
     @cached_property
     def standing_out(self) -> list[int]:
         """The numbers of the groups that account for what the test flags, the clearest first."""
-        size = np.where(self._in_another_order, np.nan_to_num(self.order_differences.estimate) + 1e-3, 0)
-        by_order = _culprits(size, len(self.group_fits), len(self.traits))
+        sizes = np.nan_to_num(self.order_differences.estimate) + 1e-3
+        by_order = _culprits(sizes, self._in_another_order, len(self.group_fits), len(self.traits))
         return list(dict.fromkeys(culprit.group for culprit in (*by_order, *self.readier)))
 
     @cached_property

@@ -358,7 +358,8 @@ class TreeNull(Null):
     their states, since a clade is not evidence of an order for what it inherited.
 
     A group has two paces on its own branches. That of its gains goes with the traits that its tips have and their deep
-    ancestors lack, and that of its losses with the losses that are reconstructed. A tip in no group is `SHARED`.
+    ancestors lack, and that of its losses with all the changes that are reconstructed. The losses alone would not do,
+    since frequent ones are reconstructed as separate gains. A tip in no group is `SHARED`.
     """
 
     def __init__(self, records: Phylogeny, group: Array, draws: Sequence[Chain]) -> None:
@@ -393,8 +394,8 @@ class TreeNull(Null):
     def counts(self, states: Array) -> Array:
         n_groups, rows = self.group.max() + 1, self._branches
         gains = np.bincount(self.group + 1, (states[self._tree.tips] & ~self._inherited).sum(axis=1))[1:]
-        lost = states[self._forest.parents[rows]] & ~states[rows]
-        return np.array([gains, np.bincount(self._branch_group[rows], lost.sum(axis=1), n_groups)])
+        changed = states[self._forest.parents[rows]] != states[rows]
+        return np.array([gains, np.bincount(self._branch_group[rows], changed.sum(axis=1), n_groups)])
 
     def timing(self, simulator: Simulator, sampling: str, rng: np.random.Generator) -> Timing:
         forest, parents = self._forest, np.where(self._deep, -1, self._forest.parents)

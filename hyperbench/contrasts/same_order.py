@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from hyperbench import memory, progress
 from hyperbench.arrays import Array
@@ -204,4 +205,6 @@ def evidence(
         if p_values(maxima).min() < _SETTLED:
             maxima = np.c_[maxima, [largest(simulated(datasets, most - n_first)) for datasets in nulls]]
     p = p_values(maxima)
+    if moves:  # a few independent records can hold no race at all, while their clusters' weighted records do
+        p = np.maximum(p, 2 * scipy.special.ndtr(-np.abs(z)))
     return Evidence(p.min(axis=0), z[0], variance[0], p[1] if len(p) > 1 else None), maxima.shape[1]

@@ -15,7 +15,7 @@ from hyperbench.report.fit_findings import LEFT_OUT, unorderable_traits, with_kn
 from hyperbench.wording import counted, listing
 
 _MOST_NAMED, _MOST_DOUBTS = 5, 6
-_SLIGHT = 0.1  # a difference in order that is not worth naming unless it is shown
+_NOTABLE = 0.35  # a difference in order that is worth naming even if it is not shown
 _FURTHER = 1.25  # a group with so many times the changes of another is said to have progressed further
 
 
@@ -69,8 +69,9 @@ def _readiness(contrast: Contrast, culprit: Culprit) -> str:
     seen, expected = contrast.readiness.n_gained[group, trait], contrast.readiness.n_expected[group, trait]
     if (seen > expected) != more:
         return f"{claim}."
-    effective = " (in independent records)" if contrast.summary["n_clusters"] else ""
-    return f"{claim}: {counted(round(seen), 'time')}{effective}, where {expected:,.0f} are expected at the same stages."
+    changes = f"{seen:,.0f} {'losses' if verb == 'lost' else 'gains'} there"
+    effective = ", with relatives counted as such" if contrast.summary["n_clusters"] else ""
+    return f"{claim}: {changes}, against {expected:,.0f} expected at the same stages{effective}."
 
 
 def _what_differs(contrast: Contrast) -> Iterator[str]:
@@ -85,7 +86,7 @@ def _what_differs(contrast: Contrast) -> Iterator[str]:
     if len(contrast.readier) > _MOST_NAMED:
         yield f"In all, {len(contrast.readier):,} traits of a group stand out in this way. They are in traits.csv."
     if contrast.readier and not orders.differs.any():
-        flagged = orders[(orders.p_adjusted < LEVEL) & (orders.difference > _SLIGHT)]
+        flagged = orders[(orders.p_adjusted < LEVEL) & (orders.difference > _NOTABLE)]
         caution = "A trait that comes more readily need not come first in those who have both"
         if flagged.empty:
             yield f"{caution}, and no pair of traits is shown to come in another order."

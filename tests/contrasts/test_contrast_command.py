@@ -148,6 +148,13 @@ def test_many_groups_borrow_and_the_odd_one_stands_out(tmp_path):
     assert hyperbench.rebuild(out) == result.findings
 
 
+def test_two_lineages_alone_show_no_difference():
+    frame = frame_of(independent(swapped(4), "step", False, 0))
+    result = hyperbench.contrast(frame.assign(st=frame.site), group="site", cluster="st", draws=20)
+    said = " ".join(result.findings)
+    assert result.p_value > 0.2 and "so few clusters" in said and "taken as independent" not in said
+
+
 @pytest.mark.parametrize("value", [0, 1])
 def test_one_known_value_makes_no_difference_in_order_or_in_progress(value):
     frame = frame_of(independent(swapped(4), "step", False, 0))

@@ -1,6 +1,7 @@
 """The figures of a contrast: groups against traits, a map of the groups, and intervals of differences."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,14 +74,14 @@ def group_map(
     ax.set(xlim=centre[0] + np.array([-0.5, 0.5]) * span[0], ylim=centre[1] + np.array([-0.5, 0.5]) * span[1])
     ax.set_xlabel(axis_names[0], parse_math=False)
     ax.set_ylabel(axis_names[1], parse_math=False)
-    inches, written = places * 6 / span[0], []
+    inches, written = places * 6 / span[0], np.zeros((0, 3))
     for group in dict.fromkeys([*marked, *np.argsort(-np.hypot(*places.T), kind="stable").tolist()]):
         name = style.short(names[group], _NAME_LETTERS)
         (x, y), half = inches[group], 0.035 * style.letters(name) + 0.03
-        if all(
-            abs(x - x_other) > half + other_half or abs(y - y_other) > 0.14 for x_other, y_other, other_half in written
-        ):
-            written.append((x, y, half))
-            look = {"ha": "center", "fontsize": 8, "parse_math": False}
+        on_name = (np.abs(written[:, 0] - x) < half + written[:, 2]) & (np.abs(written[:, 1] - y) < 0.14)
+        on_disc = (np.abs(inches[:, 0] - x) < half) & (np.abs(inches[:, 1] - y - 0.14) < 0.1)
+        if not on_name.any() and (group in marked or not on_disc.any()):
+            written = np.r_[written, [[x, y, half]]]
+            look: dict[str, Any] = {"ha": "center", "fontsize": 8, "parse_math": False}
             ax.annotate(name, places[group], (0, 6), textcoords="offset points", **look)
     return figure
