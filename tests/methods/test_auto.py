@@ -46,7 +46,8 @@ def test_a_free_start_changes_only_the_share_of_records_with_no_trait(departing)
     expected = np.array([4 / 7, 1 / 7 / 7, 2 / 7 / 2, 1 / 7 * 6 / 7 + 2 / 7 / 2])
     assert np.exp(likelihood.record_log_likelihoods(x)) == pytest.approx(expected)
     model = likelihood.model(x)
-    assert np.exp(model.log_likelihoods(snapshots("00", "10", "01", "11")).values) == pytest.approx(expected)
+    by_count = np.exp(model.observation.log_count_probabilities(model, 2, exact=True)[0])
+    assert by_count == pytest.approx([expected[0], expected[1:3].sum(), expected[3]])
 
 
 def test_a_free_start_has_the_gradient_of_its_likelihood():
