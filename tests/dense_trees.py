@@ -33,15 +33,14 @@ def emission(recorded, fp, fn):
     return np.where(recorded == -1, 1, np.where(recorded == 1, one, 1 - one)).prod(axis=1)
 
 
-def tree_likelihood(tree, q, fp=0.0, fn=0.0, clamp=None, paces=None, root=None, min_traits=0):
+def tree_likelihood(tree, q, fp=0.0, fn=0.0, clamp=None, paces=None, root=None, sampled=None):
     """`clamp` is a node and a mask of the states that it may have.
 
     `paces` has each branch's chance of moving and its exponential mean, and `root` the distribution at the root.
-    Each tip with a known value is conditioned on truly having `min_traits`, given its parent's state.
+    Each tip with a known value is conditioned on having been sampled, whose chance in each state is `sampled`.
     """
     below = np.ones((len(tree.parents), len(q)))
     below[tree.tips] = [emission(row, fp, fn) for row in tree.tip_states]
-    enough = cube(tree.tip_states.shape[1]).sum(axis=1) >= min_traits
     if clamp:
         below[clamp[0]] *= clamp[1]
     for node in range(len(below) - 1, 0, -1):
@@ -49,8 +48,8 @@ def tree_likelihood(tree, q, fp=0.0, fn=0.0, clamp=None, paces=None, root=None, 
             branch = expm(q * (1 if tree.lengths is None else tree.lengths[node]))
         else:
             branch = (1 - paces[0][node]) * np.eye(len(q)) + paces[0][node] * after_exponential_time(q, paces[1][node])
-        if min_traits and node in tree.tips[(tree.tip_states != -1).any(axis=1)]:
-            branch = branch * enough / (branch @ enough)[:, None]
+        if sampled is not None and node in tree.tips[(tree.tip_states != -1).any(axis=1)]:
+            branch = branch * sampled / (branch @ sampled)[:, None]
         below[tree.parents[node]] *= branch @ below[node]
     return (root_prior(tree.tip_states.shape[1]) if root is None else root) @ below[0]
 

@@ -10,7 +10,7 @@ import scipy
 from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import NO_NOISE, Noise
-from hyperbench.data.records import Records
+from hyperbench.data.records import UNKNOWN, Records
 from hyperbench.data.resampling import Weighting
 from hyperbench.likelihood.base import BOUND, Evaluation, Likelihood, weighted_sum
 from hyperbench.models.rates import Rates
@@ -26,7 +26,7 @@ FASTEST = 32.0
 class TreeFamily:
     """Unless `reversible`, no trait is ever lost. `relaxed`, for the clock, and `root` concern trees alone.
 
-    min_traits: on a relaxed clock, the tips were chosen for having at least so many traits.
+    min_traits: on a relaxed clock, tips with fewer traits were less likely to be sampled, by a fitted factor.
     """
 
     reversible: bool = True
@@ -58,14 +58,15 @@ class TreeParameters:
     onset: the log of the mean time before a series' first visit, or of the mean length of a root's stem.
     clock: for a relaxed clock, its `log_mean` without the constant, and then its `log_odds`. The constant is such that
         the tree's expected effective length is its length, so the rates are means over the whole tree.
+    selection: with `min_traits`, the logit of the factor by which a tip with fewer is less likely to be sampled.
     """
 
     def __init__(self, forest: Forest, family: TreeFamily, fastest: float | None = None) -> None:
         self.forest, self.family, self.fastest, n = forest, family, fastest, forest.n_traits
         sizes = [n * n, n if family.reversible else 0, 2 * n if family.noise.estimate else 0]
         sizes += [int(forest.is_series or family.root == "stem"), 2 * len(FEATURES) - 1 if family.relaxed else 0]
-        ends = np.cumsum(sizes).tolist()
-        self.thetas, self.losses, self.errors, self.onset, self.clock = map(slice, [0, *ends], ends)
+        ends = np.cumsum([*sizes, family.min_traits > 0]).tolist()
+        self.thetas, self.losses, self.errors, self.onset, self.clock, self.selection = map(slice, [0, *ends], ends)
         self.size: int = ends[-1]
         self.base_rates = np.arange(n) * (n + 1)
 
@@ -119,7 +120,7 @@ class TreeParameters:
     def carried(self, x: Array, source: "TreeParameters", rest: Array) -> Array:
         """The x of another family on the same records, laid out for this one. What it lacks is taken from `rest`."""
         carried = rest.copy()
-        for name in ("thetas", "losses", "errors", "onset", "clock"):
+        for name in ("thetas", "losses", "errors", "onset", "clock", "selection"):
             here, there = carried[getattr(self, name)], x[getattr(source, name)]
             if len(here) == len(there):
                 here[:] = there
@@ -152,6 +153,7 @@ class _Terms(NamedTuple):
     emissions: Array
     start: Array
     paces: Paces | None
+    sampled: Array | None
 
 
 class TreeLikelihood(Likelihood):
@@ -165,7 +167,7 @@ class TreeLikelihood(Likelihood):
         self.forest = family.forest(records)
         self.parameters, self.pruning = (
             TreeParameters(self.forest, family, None if family.relaxed else fastest),
-            Pruning(self.forest, family.min_traits),
+            Pruning(self.forest, family.min_traits > 0),
         )
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
         self.owners = self.terms = np.arange(len(self.forest.roots))
@@ -185,15 +187,19 @@ class TreeLikelihood(Likelihood):
         rates = unslowed * slowing(unslowed.sum(axis=1), observation.fastest)[0][:, None]
         emissions = emissions_of(self.pruning.patterns, np.maximum(observation.error_rates, least_error))
         paces = None if observation.clock is None else observation.clock.paces_from(self.parameters.features)
-        return _Terms(observation, unslowed, rates, emissions, observation.start(self.forest.n_traits), paces)
+        start, at, sampled = observation.start(self.forest.n_traits), self.parameters, None
+        if at.family.min_traits:
+            factor = scipy.special.expit(x[at.selection].clip(-BOUND, BOUND))
+            sampled = np.where(self.states.sum(axis=1) < at.family.min_traits, factor, 1)
+        return _Terms(observation, unslowed, rates, emissions, start, paces, sampled)
 
     def term_log_likelihoods(self, x: Array) -> Array:
-        (observation, _, rates, emissions, start, paces), self._latest = self._terms(x), None
-        return self.pruning.log_likelihoods(rates, emissions, start, observation.onset, paces)
+        (observation, _, rates, emissions, start, paces, sampled), self._latest = self._terms(x), None
+        return self.pruning.log_likelihoods(rates, emissions, start, observation.onset, paces, sampled)
 
     def _expect(self, x: Array, weights: Array, least_error: float = 0.0) -> tuple[_Terms, Expectations]:
-        observation, _, rates, emissions, start, paces = terms = self._terms(x, least_error)
-        expectations = self.pruning.expect(rates, emissions, start, observation.onset, weights, paces)
+        observation, _, rates, emissions, start, paces, sampled = terms = self._terms(x, least_error)
+        expectations = self.pruning.expect(rates, emissions, start, observation.onset, weights, paces, sampled)
         self._latest = np.r_[x, weights], terms, expectations
         return terms, expectations
 
@@ -220,7 +226,7 @@ class TreeLikelihood(Likelihood):
 
     def evaluate(self, x: Array, weights: Array) -> Evaluation:
         """The derivative in a log rate is the expected number of its changes, less the time at risk times the rate."""
-        (observation, unslowed, rates, _, _, paces), expectations = self._expect(x, weights)
+        (observation, unslowed, rates, _, _, paces, sampled), expectations = self._expect(x, weights)
         at, states = self.parameters, self.states
         by_rate = expectations.changes - expectations.time[:, None] * rates
         leaving = np.maximum(unslowed.sum(axis=1), 1e-300)
@@ -236,6 +242,8 @@ class TreeLikelihood(Likelihood):
         gradient[at.onset] = expectations.onset_slope
         if paces is not None:
             gradient[at.clock] = at.clock_gradient(paces, *expectations.pace_slopes)
+        if sampled is not None:
+            gradient[at.selection] = expectations.sampled_slopes @ (1 - sampled)
         gradient[np.abs(x) > BOUND] = 0
         return Evaluation(weighted_sum(weights, expectations.log_likelihoods), 0.0, gradient)
 
@@ -256,6 +264,10 @@ class TreeLikelihood(Likelihood):
         if at.family.noise.estimate:
             rest[at.errors] = (self._recordings(expectations).sum(axis=1) * at.error_rates(x)).ravel() / 2
         rest[at.onset] = weights.sum() / 2
+        if terms.sampled is not None:
+            rest[at.selection] = (
+                expectations.seen[(self.pruning.patterns != UNKNOWN).any(axis=1)] @ (1 - terms.sampled)
+            ).sum()
         if terms.paces is not None:
             information[at.clock, at.clock] = at.clock_information(terms.paces, expected.sum())
         return information + np.diag(rest)

@@ -74,6 +74,7 @@ class Expectations(NamedTuple):
     seen: (patterns, 2^L), how many nodes with each pattern were truly in each state.
     onset_slope: the derivative of the log-likelihood by the log of `onset`.
     pace_slopes: on a relaxed clock (2, nodes), that by each branch's log mean and by its log odds of moving.
+    sampled_slopes: (2^L,), that by the log of `sampled`.
     """
 
     log_likelihoods: Array
@@ -82,13 +83,14 @@ class Expectations(NamedTuple):
     seen: Array
     onset_slope: float
     pace_slopes: Array
+    sampled_slopes: Array
 
 
 class Pruning:
     """A forest, compiled for sums under any rates. `patterns` are the distinct rows of `forest.states`.
 
-    min_traits: on a relaxed clock, each recorded tip is conditioned on truly having so many traits, given its parent's
-        state. To that end it gets a twin, whose record is only that, and whose likelihood divides its parent's.
+    chosen: on a relaxed clock, each recorded tip is conditioned on having been sampled, given its parent's state. To
+        that end it gets a twin, whose record is only that, and whose likelihood divides its parent's.
 
     The methods take:
     rates: (2^L, L), at which each trait changes in each state.
@@ -96,16 +98,17 @@ class Pruning:
     start: (2^L,), the distribution of a root's state.
     onset: if not None, a root comes an exponential time after `start`, with this mean.
     paces: those of a relaxed clock, or None for the strict one.
+    sampled: (2^L,), if tips are `chosen`: the chance that a tip in each state is, up to a factor.
     """
 
-    def __init__(self, forest: Forest, min_traits: int = 0) -> None:
+    def __init__(self, forest: Forest, chosen: bool = False) -> None:
         self.forest, self.n_states = forest, 1 << forest.n_traits
         first, self._pattern_of = distinct_rows(forest.states)
         self.patterns = forest.states[first]
         self._recorded = np.flatnonzero((forest.states != UNKNOWN).any(axis=1))
-        self._enough = all_states(forest.n_traits).sum(axis=1) >= min_traits
+        self._is_record = (self.patterns != UNKNOWN).any(axis=1)
         # The node whose branch each of the kernel's nodes has: the forest's own, and then the twins.
-        self._branch_of = np.r_[np.arange(len(forest.parents)), self._recorded[: None if min_traits else 0]]
+        self._branch_of = np.r_[np.arange(len(forest.parents)), self._recorded[: None if chosen else 0]]
         self._width = max(forest.n_traits, pruning.LANE_TRAITS)
         self._n_rows, n_nodes = (1 << self._width) // lanes.WIDTH, len(self._branch_of)
         memory.require(8 * self.n_states * (n_nodes + 4 * len(first)), f"the states of its {n_nodes:,} nodes")
@@ -164,7 +167,7 @@ class Pruning:
                 keys[parent] &= keys[node]
         return np.array(keys)
 
-    def _upward_relaxed(self, rates: Array, emissions: Array, paces: Paces) -> Array:
+    def _upward_relaxed(self, rates: Array, emissions: Array, paces: Paces, sampled: Array | None) -> Array:
         forest, (moves, self._arrivals) = self.forest, self._generators(rates)
         if len(self._moved) < len(self._nodes):
             memory.require(self._nodes.nbytes, f"the states of its {len(forest.parents):,} nodes")
@@ -184,8 +187,8 @@ class Pruning:
             np.pad(possible, (0, n_twins), constant_values=-1),
             len(forest.parents),
         )
-        unrecorded = (self.patterns == UNKNOWN).all(axis=1, keepdims=True)
-        emissions = np.vstack([emissions * (self._enough | unrecorded), self._enough])
+        if sampled is not None:
+            emissions = np.vstack([emissions * np.where(self._is_record[:, None], sampled, 1), sampled])
         return resolvent.upward(self._paced, moves, self._rows(emissions), self._nodes, self._moved, self._flow)
 
     def _upward_strict(self, rates: Array, emissions: Array) -> Array:
@@ -204,14 +207,15 @@ class Pruning:
         self._moves = self._table(rates / uniform_rate, self._staying)
         return pruning.upward(self._branches, self._moves, self._width, self._rows(emissions), self._work)
 
-    def _upward(self, rates: Array, emissions: Array, paces: Paces | None) -> Array:
+    def _upward(self, rates: Array, emissions: Array, paces: Paces | None, sampled: Array | None) -> Array:
         """The log of the factor that each root's vector lacks."""
         if paces is None:
             return self._upward_strict(rates, emissions)[self.forest.roots]
-        return self._upward_relaxed(rates, emissions, paces)[self.forest.roots]
+        return self._upward_relaxed(rates, emissions, paces, sampled)[self.forest.roots]
 
     def _downward(self, rates: Array, n_patterns: int, relaxed: bool) -> tuple[Array, Array, Array]:
-        """The gradient by Q, as [state arrived at, trait that changed or -1 for none]; `seen`; and `pace_slopes`."""
+        """The gradient by Q, as [state arrived at, trait that changed or -1 for none];
+        `seen`, with a last row for the twins; and `pace_slopes`."""
         gradient, seen = (lanes.zeros(n * self._n_rows, lanes.WIDTH) for n in (self._width + 1, n_patterns + 1))
         if relaxed:
             slopes = resolvent.downward(
@@ -224,13 +228,19 @@ class Pruning:
             pruning.downward(self._branches, self._moves, arrivals, self._width, self._work, gradient, seen)
             gradient /= self._uniform_rate
         gradient = gradient.reshape(self._n_rows, -1, lanes.WIDTH).swapaxes(1, 2).reshape(-1, self._width + 1)
-        return gradient[: self.n_states], self._by_state(seen)[:-1], slopes
+        return gradient[: self.n_states], self._by_state(seen), slopes
 
     def log_likelihoods(
-        self, rates: Array, emissions: Array, start: Array, onset: float | None, paces: Paces | None = None
+        self,
+        rates: Array,
+        emissions: Array,
+        start: Array,
+        onset: float | None,
+        paces: Paces | None = None,
+        sampled: Array | None = None,
     ) -> Array:
         """The log-likelihood of each tree."""
-        log_scales = self._upward(rates, emissions, paces)
+        log_scales = self._upward(rates, emissions, paces, sampled)
         if onset is not None:
             start = self._after_onset(self._generators(rates)[1], onset, start)
         with np.errstate(divide="ignore"):
@@ -244,9 +254,10 @@ class Pruning:
         onset: float | None,
         weights: Array,
         paces: Paces | None = None,
+        sampled: Array | None = None,
     ) -> Expectations:
         """The expected sufficient statistics, from an upward and a downward pass. `weights` has one for each tree."""
-        log_scales, roots, n = self._upward(rates, emissions, paces), self.forest.roots, rates.shape[1]
+        log_scales, roots, n = self._upward(rates, emissions, paces, sampled), self.forest.roots, rates.shape[1]
         neighbours, traits = _neighbours(n), np.arange(n)
         if onset is not None:
             moves, arrivals = self._generators(rates)
@@ -261,8 +272,9 @@ class Pruning:
             earlier = start[:, None] * rates * ahead[neighbours]
             onset_slope = earlier.sum() - (start * ahead) @ rates.sum(axis=1)
             time, changes = time + start * ahead, changes + earlier
+        slopes = onset_slope, pace_slopes, self._is_record @ seen[:-1] - seen[-1]
         with np.errstate(divide="ignore"):
-            return Expectations(log_scales + np.log(chances), time, changes, seen, onset_slope, pace_slopes)
+            return Expectations(log_scales + np.log(chances), time, changes, seen[:-1], *slopes)
 
     def leave_one_out(self, emissions: Array) -> Array:
         """After `expect`: the log probability of each recorded node's record, given all the others.

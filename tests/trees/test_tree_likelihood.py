@@ -64,7 +64,9 @@ def dense_likelihood(likelihood, x, tree):
     stem = np.exp(x[at.onset]).sum() * at.forest.typical
     root = None if at.family.root == "any" else dense.after_exponential_time(q, stem)[0]
     paces = dense.relaxed_paces(tree, x[at.clock], at.forest.typical) if at.family.relaxed else None
-    return dense.tree_likelihood(tree, q, fp, fn, paces=paces, root=root, min_traits=at.family.min_traits)
+    too_few = dense.cube(at.forest.n_traits).sum(axis=1) < at.family.min_traits
+    sampled = np.where(too_few, expit(x[-1]), 1) if too_few.any() else None
+    return dense.tree_likelihood(tree, q, fp, fn, paces=paces, root=root, sampled=sampled)
 
 
 @pytest.mark.parametrize("n_traits", [1, 3, 6])
@@ -98,7 +100,7 @@ def test_leave_one_out_equals_hiding_each_tip(family):
 @pytest.mark.parametrize("noise", [ERRORS, Noise()], ids=str)
 def test_chosen_tips_without_losses_equal_dense_linear_algebra(noise):
     """The root has so many children that their product needs logarithms."""
-    states = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 1, 1], [1, 0, 0, 1, 0], [0, 0, 1, 1, 1], [1, 1, 1, 1, 0]] * 2)
+    states = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 1, 1], [1, 0, 0, 0, 0], [0, 0, 1, 1, 1], [1, 1, 1, 1, 0]] * 2)
     records = dense.on_tree([-1, 0, 1, 1, 1, *[0] * 7], states, np.linspace(0.5, 2, 12))
     likelihood = TreeLikelihood(records, TreeFamily(False, noise, relaxed=True, root="stem", min_traits=2))
     x = point(likelihood, np.random.default_rng(0))

@@ -30,7 +30,7 @@ def star(counts):
     return dense.on_tree([-1, *[0] * len(states)], states, np.ones(len(states) + 1))
 
 
-@pytest.mark.parametrize("chosen", [{}, {"min_traits": 2}], ids=str)
+@pytest.mark.parametrize("chosen", [{}, {"min_traits": 2, "false_negative": 0.05}], ids=str)
 def test_recent_traits_get_a_relaxed_clock_and_no_losses(chosen):
     records, truth = simulated(800, n_traits=6, era=0.15, pace=6, **chosen)
     fit = hyperbench.fit(records, draws=0)

@@ -62,6 +62,12 @@ class Constants:
     # On a relaxed clock the influences share a level about 0, on the exact route. It changes no order, only how the
     # pace goes with the number of traits, and so it takes up effective lengths that are not exponential.
     influence_level_sd: float = 1.0
+    # Of the factor by which a tip with too few traits is less likely to be sampled.
+    logit_selection: Normal = Normal(-2.0, 3.0)  # noqa: RUF009
+    # Selection is allowed for if the tips' numbers of traits pile up at some k: this many times as many tips have k as
+    # have k - 1, and at most this share have fewer. Those are controls, or have lost a trait to an error.
+    pile_up: float = 3.0
+    most_below: float = 0.2
     # A relaxed clock's coefficients, in the order of `TreeParameters.clock`. At their means most branches move, and a
     # short branch's expected length is about in proportion to its own, wherever it lies.
     log_mean_slopes: tuple[Normal, ...] = (Normal(0.7, 0.7), Normal(0, 2), Normal(0, 1), Normal(0, 1.5))
@@ -80,6 +86,14 @@ CONSTANTS = Constants()
 LOG_SCALE, LOG_ONSET = CONSTANTS.log_scale, CONSTANTS.log_onset
 CLOCK_MEANS, CLOCK_SDS = np.transpose(CONSTANTS.log_mean_slopes + CONSTANTS.log_odds)
 ERRORS = ("false_positive", "false_negative")
+
+
+def apparent_min_traits(tip_states: Array) -> int:
+    """The number of traits that the tips seem to have been chosen for, or 0. An unknown value may be a trait."""
+    counts = np.bincount((tip_states != 0).sum(axis=1), minlength=2)
+    at_k, below, fewer = counts[1:], counts[:-1], counts.cumsum()[:-1]
+    piles_up = (at_k >= CONSTANTS.pile_up * (below + 1)) & (fewer <= CONSTANTS.most_below * counts.sum())
+    return int(np.argmax((at_k - below) * piles_up)) + 1 if piles_up.any() else 0
 
 
 class Group(NamedTuple):
@@ -115,7 +129,7 @@ class Prior:
             for name, logits in zip(ERRORS, places[at.errors].reshape(2, -1), strict=True):
                 self.groups[name] = Group(logits, CONSTANTS.error_sd, CONSTANTS.error_level)
         self.mean = np.zeros(at.size)
-        self.mean[at.onset] = LOG_ONSET.mean
+        self.mean[at.onset], self.mean[at.selection] = LOG_ONSET.mean, CONSTANTS.logit_selection.mean
         if at.family.relaxed:
             self.mean[at.clock] = CLOCK_MEANS
         for group in self.groups.values():
@@ -149,6 +163,7 @@ class Prior:
         """(size, size), when the influences have this standard deviation."""
         precision = np.eye(self.at.size) / scale**2
         precision[self.at.onset, self.at.onset] = LOG_ONSET.sd**-2
+        precision[self.at.selection, self.at.selection] = CONSTANTS.logit_selection.sd**-2
         if self.at.family.relaxed:
             places = np.setdiff1d(np.arange(self.at.thetas.stop), self.at.base_rates)
             shared = CONSTANTS.influence_level_sd**2

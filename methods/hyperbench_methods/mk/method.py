@@ -24,7 +24,7 @@ from hyperbench.plugins.contracts import NO_COVARIATES, Context, Estimate, Metho
 from hyperbench.simulation import Branches, Simulator
 from hyperbench_methods.mk.average import Candidate, declared, weighed
 from hyperbench_methods.mk.constant_traits import ConstantTraits
-from hyperbench_methods.mk.exact import ExactCandidate, Prior
+from hyperbench_methods.mk.exact import ExactCandidate, Prior, apparent_min_traits
 from hyperbench_methods.mk.sampled import CONSTANTS, SampledCandidate
 
 
@@ -69,7 +69,7 @@ class Mk(Method):
         None, description="a tree's root: any state, empty, or empty above a stem; by default any, or stem if relaxed"
     )
     chosen_tips: bool = Field(
-        True, description="exact route, relaxed clock: if all tips have some traits, they may have been chosen for that"
+        True, description="exact route, relaxed clock: allow for tips that seem chosen for their number of traits"
     )
     false_positive: float = Field(0, ge=0, lt=0.5, description="chance of recording a change that is not there")
     false_negative: float = Field(0, ge=0, lt=0.5, description="chance of missing a change")
@@ -130,7 +130,7 @@ class Mk(Method):
         if not isinstance(records, Phylogeny):
             return [TreeFamily(self.reversible is not False, self.noise, rules)]
         conditions = self.chosen_tips and self.route == "exact"
-        fewest = int((records.tree.tip_states != 0).sum(axis=1).min()) if conditions else 0
+        fewest = apparent_min_traits(records.tree.tip_states) if conditions else 0
         usual_root: tuple[Root, Root] = ("any", "stem")
         return [
             TreeFamily(reversible, self.noise, rules, relaxed, self.root_state or usual_root[relaxed], fewest * relaxed)
