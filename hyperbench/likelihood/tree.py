@@ -1,5 +1,7 @@
 """The likelihood of a whole tree, or of series with their times, under gains at the L² rates, losses and errors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, cast
@@ -15,11 +17,12 @@ from hyperbench.data.resampling import Weighting
 from hyperbench.likelihood.base import BOUND, Evaluation, Likelihood, weighted_sum
 from hyperbench.models.rates import Rates
 from hyperbench.models.rules import Rules
-from hyperbench.observation.pruning import Expectations, Pruning, all_states, emissions_of
+from hyperbench.observation.pruning import SWEEP_TOLERANCE, Expectations, Pruning, all_states, emissions_of
 from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures, Paces, RelaxedClock
 from hyperbench.observation.tree import OnTree, Root, slowing
 
 FASTEST = 32.0
+_ROUGH_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -208,6 +211,20 @@ class TreeLikelihood(Likelihood):
         if self._latest is not None and np.array_equal(self._latest[0], np.r_[x, weights]):
             return self._latest[1:]
         return self._expect(x, weights)
+
+    @contextmanager
+    def roughly_near(self, x: Array) -> Iterator[None]:
+        """Evaluations within it are cheaper, good to about 1%, and smooth near x, as differences of them must be."""
+        if not (self.parameters.family.relaxed and self.parameters.family.reversible):  # no other sum is iterative
+            yield
+            return
+        try:
+            self.pruning.tolerance = _ROUGH_TOLERANCE
+            self._expect(x, self.weights())
+            self.pruning.tolerance = 0
+            yield
+        finally:
+            self.pruning.tolerance, self._latest = SWEEP_TOLERANCE, None
 
     def leave_one_out(self, x: Array) -> Array:
         """The log probability of each tip's record, given the other tips and x. It costs at most one evaluation."""

@@ -19,7 +19,7 @@ from hyperbench.observation.relaxed_clock import Paces
 
 # On a relaxed clock with losses. A branch that needs more sweeps has lost and regained its traits dozens of times, and
 # the paths that do so still more often are left out of its sum.
-_SWEEP_TOLERANCE, _MOST_SWEEPS = 1e-6, 300
+SWEEP_TOLERANCE, _MOST_SWEEPS = 1e-6, 300
 
 
 @cache
@@ -92,6 +92,8 @@ class Pruning:
     chosen: on a relaxed clock, each recorded tip is conditioned on having been sampled, given its parent's state. To
         that end it gets a twin, whose record is only that, and whose likelihood divides its parent's.
 
+    `tolerance` is that of `resolvent.Generator`. Set to 0, it has each branch repeat its last number of sweeps.
+
     The methods take:
     rates: (2^L, L), at which each trait changes in each state.
     emissions: (patterns, 2^L).
@@ -114,6 +116,7 @@ class Pruning:
         memory.require(8 * self.n_states * (n_nodes + 4 * len(first)), f"the states of its {n_nodes:,} nodes")
         self._nodes = lanes.zeros(n_nodes * self._n_rows, lanes.WIDTH)
         self._partial_sums = self._moved = lanes.zeros(0, lanes.WIDTH)
+        self.tolerance, self._sweeps = SWEEP_TOLERANCE, np.zeros((2, n_nodes), np.int64)
         self._flow = lanes.zeros(3 * self._n_rows, lanes.WIDTH)
 
     @property
@@ -143,7 +146,7 @@ class Pruning:
         n, states, upward = rates.shape[1], all_states(rates.shape[1]), resolvent.rows_upward(self._n_rows)
         leaving, (gains, losses) = rates.sum(axis=1), (2 * (rates * has).mean(axis=0) for has in (~states, states))
         turnover = float((2 * gains * losses / np.maximum(gains + losses, 1e-300)).sum())
-        sweeps = self._width, turnover, _SWEEP_TOLERANCE, _MOST_SWEEPS if losses.any() else 1
+        sweeps = self._width, turnover, self.tolerance, _MOST_SWEEPS if losses.any() else 1
         moves, arrivals = self._table(rates, leaving), self._table(rates[_neighbours(n), np.arange(n)], leaving)
         return (
             resolvent.Generator(moves, upward[::-1].copy(), *sweeps),
@@ -155,7 +158,7 @@ class Pruning:
         if generator.most_sweeps > 1:
             generator = generator._replace(tolerance=1e-13, most_sweeps=100_000)
         rows = self._rows(np.array([vector, vector]))
-        resolvent.solve(generator, onset, rows, 0, rows, self._n_rows, self._n_rows - 1)
+        resolvent.solve(generator, onset, rows, 0, rows, self._n_rows, self._n_rows - 1, 0)
         return self._by_state(rows)[1]
 
     @cached_property
@@ -186,6 +189,7 @@ class Pruning:
             forest.crowded[at],
             np.pad(possible, (0, n_twins), constant_values=-1),
             len(forest.parents),
+            self._sweeps,
         )
         if sampled is not None:
             emissions = np.vstack([emissions * np.where(self._is_record[:, None], sampled, 1), sampled])

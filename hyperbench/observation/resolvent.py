@@ -38,7 +38,8 @@ class Generator(NamedTuple):
     """table: Q or Qᵀ. order: the rows, in an order in which one sweep is exact if nothing is lost.
 
     turnover: about the rate of changes in the long run, which is 0 without losses. It only tunes the sweeps.
-    Sweeps stop once no entry changes by a share of `tolerance`, or after `most_sweeps`.
+    Sweeps stop once no entry changes by a share of `tolerance`, or after `most_sweeps`. With a tolerance of 0, each
+    solve is told how many to make.
     """
 
     table: Array
@@ -54,6 +55,7 @@ class Branches(NamedTuple):
     the bits that the number of a row may have if its states can lead to the records below the node.
 
     From node `first_divisor` on, a branch's message divides its parent's vector, and all of its terms are negated.
+    sweeps: (2, nodes), how many the latest upward and downward passes took.
     """
 
     parents: Array
@@ -63,6 +65,7 @@ class Branches(NamedTuple):
     crowded: Array
     possible: Array
     first_divisor: int
+    sweeps: Array
 
 
 @cache
@@ -72,10 +75,13 @@ def rows_upward(n_rows: int) -> Array:
 
 
 @lean_kernel
-def solve(generator: Generator, mean: float, given: Array, start: int, out: Array, first: int, possible: int) -> None:
+def solve(
+    generator: Generator, mean: float, given: Array, start: int, out: Array, first: int, possible: int, n_sweeps: int
+) -> int:
     """x = (I - μQ)⁻¹ v, from x[s] = (v[s] + μ Σ_j Q[s, s ^ j] x[s ^ j]) / (1 + μ · the rate of leaving s).
 
     v begins at row `start` of `given`, and x at row `first` of `out`. Only the `possible` rows of x are filled.
+    It returns the number of sweeps, which is `n_sweeps` if the tolerance is 0.
     The factor of over-relaxation is Young's, for a Jacobi iteration that converges at the chance of one more change.
     """
     table, order, n_traits = generator.table, generator.order, generator.n_traits
@@ -99,8 +105,9 @@ def solve(generator: Generator, mean: float, given: Array, start: int, out: Arra
                 new = (fused(load(table, at), _change_0(new), far) + near) * stay
             store(out, first + row, fused(new - old, factor, old))
             changing |= any_below(new * generator.tolerance, absolute(new - old))
-        if not changing:
-            break
+        if not changing or (generator.tolerance == 0 and sweep + 1 == n_sweeps):
+            return sweep + 1
+    return generator.most_sweeps
 
 
 @kernel
@@ -119,7 +126,8 @@ def upward(branches: Branches, moves: Generator, emissions: Array, nodes: Array,
             log_scales[node] += _from_logs(nodes, first, n_rows)
         if parent < 0:
             continue
-        solve(moves, branches.means[node], nodes, first, moved, first, branches.possible[node])
+        mean, possible, sweeps = branches.means[node], branches.possible[node], branches.sweeps[0, node]
+        branches.sweeps[0, node] = solve(moves, mean, nodes, first, moved, first, possible, sweeps)
         for row in range(n_rows):
             message = fused(load(moved, first + row), p, load(nodes, first + row) * (1 - p))
             store(flow, row, message if node < branches.first_divisor else if_above(message, 0.0, 1.0 / message, 0.0))
@@ -156,17 +164,18 @@ def downward(
             for row in range(n_rows):
                 message = fused(load(moved, first + row), p, load(nodes, first + row) * (1 - p))
                 store(flow, row, if_above(message, 0.0, load(nodes, parent * n_rows + row) / message, 0.0))
-            solve(arrivals, branches.means[node], flow, 0, flow, n_rows, branches.possible[node])
+            mean, possible, sweeps = branches.means[node], branches.possible[node], branches.sweeps[1, node]
+            branches.sweeps[1, node] = solve(arrivals, mean, flow, 0, flow, n_rows, possible, sweeps)
             by_mean = by_odds = like(flow, 0.0)
             signed = p if node < branches.first_divisor else -p
             for row in range(n_rows):
-                if row & ~branches.possible[node]:
+                if row & ~possible:
                     continue
                 above, reached = load(flow, row), load(flow, n_rows + row)
                 below, after = load(nodes, first + row), load(moved, first + row)
                 by_mean, by_odds = fused(reached, after - below, by_mean), fused(above, after - below, by_odds)
                 store(nodes, first + row, below * fused(reached, p, above * (1 - p)))
-                at, after = row * (n_traits + 1), after * (signed * branches.means[node])
+                at, after = row * (n_traits + 1), after * (signed * mean)
                 _add_product(gradient, at + n_traits, reached, after)
                 _add_product(gradient, at, _change_0(reached), after)
                 _add_product(gradient, at + 1, _change_1(reached), after)

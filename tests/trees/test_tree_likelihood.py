@@ -7,8 +7,8 @@ from scipy.special import expit
 
 import dense_trees as dense
 from hyperbench import Noise, Records, Rules
+from hyperbench.inference.laplace import observed_information
 from hyperbench.likelihood.tree import TreeFamily, TreeLikelihood
-from hyperbench.observation import pruning
 from support import ROOT
 
 ERRORS = Noise(estimate=True)
@@ -71,7 +71,7 @@ def dense_likelihood(likelihood, x, tree):
 
 @pytest.mark.parametrize("n_traits", [1, 3, 6])
 @pytest.mark.parametrize("family", UNEVEN, ids=str)
-def test_relaxed_clocks_and_empty_roots_equal_dense_linear_algebra(n_traits, family, monkeypatch):
+def test_relaxed_clocks_and_empty_roots_equal_dense_linear_algebra(n_traits, family):
     rng = np.random.default_rng(n_traits)
     records = dense.random_tree(rng, 14, n_traits)
     likelihood = TreeLikelihood(records, family)
@@ -81,7 +81,7 @@ def test_relaxed_clocks_and_empty_roots_equal_dense_linear_algebra(n_traits, fam
     if not family.min_traits:  # the model is that of the population, from which the tips were chosen
         assert likelihood.model(x).log_likelihoods(records).values.sum() == pytest.approx(expected, abs=1e-6)
     gradient, steps = likelihood.evaluate(x, weights).gradient, 1e-4 * np.eye(len(x))
-    monkeypatch.setattr(pruning, "_SWEEP_TOLERANCE", 1e-13)  # differences would magnify its error
+    likelihood.pruning.tolerance = 1e-13  # differences would magnify its error
     slopes = [(likelihood.value(x + h, weights) - likelihood.value(x - h, weights)) / 2e-4 for h in steps]
     assert gradient == pytest.approx(slopes, abs=1e-5)
 
@@ -122,7 +122,11 @@ def test_fast_gains_and_losses_on_a_relaxed_clock_equal_dense_linear_algebra():
     x = point(likelihood, rng, level=0.5)
     x[likelihood.parameters.losses] += 2.5
     expected = np.log(dense_likelihood(likelihood, x, records.tree))
+    with likelihood.roughly_near(x):
+        rough = observed_information(likelihood, x)
     assert likelihood.value(x, np.ones(1)) == pytest.approx(expected, abs=1e-4)
+    likelihood.pruning.tolerance = 1e-13
+    assert np.linalg.norm(rough - (fine := observed_information(likelihood, x)), 2) < 0.02 * np.linalg.norm(fine, 2)
 
 
 def test_constraints_a_long_branch_and_no_lengths():

@@ -21,7 +21,7 @@ from hyperbench.inference.averaging import model_weights
 from hyperbench.inference.laplace import LaplaceApproximation, observed_information, without_negative_curvature
 from hyperbench.inference.mixing import Orders
 from hyperbench.inference.optimise import Recorder
-from hyperbench.inference.posterior import FINAL_TOLERANCE, MapFit, fit_map
+from hyperbench.inference.posterior import FINAL_TOLERANCE, SEARCH_TOLERANCE, MapFit, fit_map
 from hyperbench.inference.priors import MultivariateNormalPrior
 from hyperbench.likelihood.tree import TreeLikelihood, TreeParameters
 from hyperbench.models.mixture import Mixture
@@ -221,8 +221,8 @@ class _Fitter:
             if ended:
                 return
 
-    def fit(self, scale: float, information: Array) -> MapFit:
-        return list(self.rounds(scale, FINAL_TOLERANCE, information))[-1]
+    def fit(self, scale: float, tolerance: float, information: Array) -> MapFit:
+        return list(self.rounds(scale, tolerance, information))[-1]
 
     def held_out(self, scale: float) -> float:
         """The leave-one-out score at x, less the effective number of parameters."""
@@ -240,11 +240,13 @@ class _Fitter:
         """Finish the fit. `scale` is the standard deviation of the influences, or None to learn it."""
         likelihood, learn, at, rng = self.likelihood, scale is None, self.prior.at, np.random.default_rng(seed)
         information = self.complete_information() / 2  # as if half of the information in the changes reached the tips
-        fit = self.fit(scale := scale or self.learn_scale(information), information)
+        scale = scale or self.learn_scale(information)
+        fit = self.fit(scale, SEARCH_TOLERANCE if learn else FINAL_TOLERANCE, information)
         if learn or n_draws:
-            information = without_negative_curvature(observed_information(likelihood, fit.x))
+            with likelihood.roughly_near(fit.x):
+                information = without_negative_curvature(observed_information(likelihood, fit.x))
         if learn:
-            fit = self.fit(scale := self.learn_scale(information), information)
+            fit = self.fit(scale := self.learn_scale(information), FINAL_TOLERANCE, information)
         estimate = fit.estimate(influence_scale=scale)
         estimate = replace(estimate, details={"route": "exact", **estimate.details})
         orders = Orders(at.forest.states, at.family.rules, at.model, np.arange(at.losses.start, at.errors.stop))

@@ -176,7 +176,9 @@ class Mk(Method):
         fit = ExactCandidate(likelihood, prior, others, scale, self.max_iterations, context.seed, to_reach)
         simpler = family.simpler() if isinstance(records, Phylogeny) else None
         # A simpler model must not fit better, even if it is not among those that are weighed.
-        if simpler and not (family.reversible and self.reversible is None):
+        is_weighed = family.reversible and self.reversible is None
+        is_out = fit.held_out == -np.inf and len(self._families(records)) > 1
+        if simpler and not is_weighed and not is_out:
             with contextlib.suppress(Refusal):
                 fit.match(self._fit_exactly(records, context, simpler, [], max(to_reach, fit.held_out)))
         return fit
