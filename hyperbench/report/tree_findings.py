@@ -84,10 +84,13 @@ def _preferred_models(fit: Fit) -> Iterator[str]:
 def _changes(fit: Fit, where: str) -> Iterator[str]:
     (gains, losses), expected = gains_and_losses(fit), ancestry(fit)
     changes, undone = ("losses", "regained") if fit.records.losses else ("gains", "lost again")
-    if _shares(fit)[1]:
+    if reversible := _shares(fit)[1]:
         n_gains, n_losses = round(gains.sum()), round(losses.sum())
         both = f"{counted(n_gains, 'gain')} and {n_losses:,} {'loss' if n_losses == 1 else 'losses'}"
-        yield f"The fit estimates about {both} {where}."
+        sentence = f"The fit estimates about {both} {where}."
+        if reversible < _PREFERRED and round(expected.losses.sum()):
+            sentence += f" That is the mean over models with and without traits being {undone}."
+        yield sentence
     else:
         yield f"With no trait {undone}, the fit estimates about {expected.gains.sum():,.0f} {changes} {where}."
     if (often := expected.losses > np.maximum(0.5 * expected.gains, 5)).any():

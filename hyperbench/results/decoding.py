@@ -64,7 +64,7 @@ def on_first_tree(fit: Fit) -> Components:
     chains, weights, whole = dynamics.components(_MOST_RECONSTRUCTED)
     kept = np.flatnonzero(weights >= _LEAST_WEIGHT)
     return Components(
-        [chains[k] for k in kept], weights[kept] / weights[kept].sum(), whole and len(kept) == len(chains)
+        [chains[k] for k in kept.tolist()], weights[kept] / weights[kept].sum(), whole and len(kept) == len(chains)
     )
 
 

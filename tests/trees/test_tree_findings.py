@@ -63,6 +63,7 @@ def test_the_findings_say_which_model_the_data_prefer():
     said = findings([chain(0, ON_TIPS), chain(1, ON_TIPS), chain(1)], [0.5, 0.4, 0.1])
     assert "prefer a relaxed clock, on which the pace of change differs between branches (weight 90%)" in said
     assert "leave open whether traits get lost again (weight 50%" in said
+    assert "mean over models with and without traits being lost again" in said
     said = findings([chain(0), chain(1, ON_TIPS)], [0.8, 0.2])
     assert "prefer a strict clock" in said and "no trait is lost again (weight 80%)" in said
     assert "concentrated" not in said
