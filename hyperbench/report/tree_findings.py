@@ -150,10 +150,11 @@ def _root(fit: Fit) -> Iterator[str]:
 def _chosen_tips(fit: Fit) -> Iterator[str]:
     if choosing := [model for model in fit.diagnostics.tree_models if model.min_traits and model.weight]:
         weight, fewest = sum(model.weight for model in choosing), min(model.min_traits for model in choosing)
-        which = "The fit takes" if weight > 0.995 else f"Models with {weight:.0%} of the weight take"
+        which = "The fit allows" if weight > 0.995 else f"Models with {weight:.0%} of the weight allow"
+        few, verb = f"fewer than {fewest}" if fewest > 1 else "none", "lost" if fit.records.losses else "gained"
         yield (
-            f"{which} the samples as chosen for {'lacking' if fit.records.losses else 'having'} at least {fewest} of "
-            "the traits that vary, since hardly any tip has fewer changes. If they were not, set chosen_tips=false."
+            f"Lineages that have {verb} {few} of the traits that vary seem to have been sampled less often. "
+            f"{which} for that, unless you add --set chosen_tips=false."
         )
 
 

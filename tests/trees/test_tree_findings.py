@@ -81,7 +81,8 @@ def test_what_was_assumed_is_not_said_to_be_preferred():
 def test_tips_that_were_taken_as_chosen_are_said_to_be():
     fit = fit_of([chain(0, ON_TIPS), chain(1)], [0.6, 0.4])
     fit.summary["diagnostics"]["tree_models"][0]["min_traits"] = 2
-    assert "60% of the weight take the samples as chosen for having at least 2" in " ".join(tree_findings(fit))
+    said = " ".join(tree_findings(fit))
+    assert "gained fewer than 2 of the traits" in said and "60% of the weight allow for that" in said
 
 
 def test_a_root_that_had_a_trait_is_named():
