@@ -38,12 +38,15 @@ class Shape(NamedTuple):
     """parents, crowded: (nodes,), as in `Forest`. A root's branch comes from the origin.
 
     recorded: (L, nodes). origin_log_odds: (L,), of one more trait at the origin, by how many others it has.
+    fewest: (nodes,). A tip that was chosen for having so many traits is sampled only once it has them: with fewer, its
+        branch, whose length must be random, surely moves and does not end.
     """
 
     parents: Array
     crowded: Array
     recorded: Array
     origin_log_odds: Array
+    fewest: Array
 
 
 class Lengths(NamedTuple):
@@ -115,12 +118,14 @@ class Eras(NamedTuple):
     """A history's eras. Era 0 begins at the origin, and era e + 1 at change e.
 
     states, rates: (eras, L), with each trait's rate of gain, or 0 if it is there. leaving: (eras,), with the losses.
+    sizes: (eras,), the numbers of traits.
     before: (changes,), the era that each ends. at_node: (nodes,), the era in which each lies.
     """
 
     states: Array
     rates: Array
     leaving: Array
+    sizes: Array
     before: Array
     at_node: Array
 
@@ -139,13 +144,16 @@ class _Segments(NamedTuple):
     of_node: Array
 
 
-# Columns of `_Segments.table`. TIME and MOVING are as in `Lengths`, and SEEN weighs j's state at a change of another.
-GAIN, REST_0, REST_1, TIME, MOVING, SEEN_0, SEEN_1, N_COLUMNS = range(8)
+# Columns of `_Segments.table`. SHORT is by how many the other traits fall short of `Shape.fewest`. TIME and MOVING are
+# as in `Lengths`, and WHOLE says that the segment is all of its branch. SEEN weighs j's state at the segment's end.
+GAIN, REST_0, REST_1, SHORT, TIME, MOVING, WHOLE, SEEN_0, SEEN_1, N_COLUMNS = range(10)
 # Columns of the table of weights. STILL is the part of T[s, s] that surely has no change. LEAVE is as in `_timed`.
 T00, T01, T10, T11, STILL_0, STILL_1, LEAVE_0, LEAVE_1, N_WEIGHTS = range(9)
 _BITS, _LANE = WIDTH.bit_length() - 1, WIDTH - 1  # s >> _BITS and s & _LANE are quicker than a signed division
 # A record that cannot be wrong counts as wrong with this chance, so that what the others say of it is not lost.
 _NEVER = 1e-30
+# The weight of a chosen tip with too few traits. With 0, a chain that starts with no changes could not get going.
+_TOO_FEW = 1e-9
 
 
 @kernel
@@ -185,7 +193,7 @@ def _gate(listed: Array, code: int) -> int:
 
 @kernel
 def _cut(shape: Shape, lengths: Lengths, history: History, j: int, room: Array) -> _Segments:
-    """Trait j's segments, with their TIME and MOVING."""
+    """Trait j's segments, with their TIME, MOVING and WHOLE, and with SHORT as if there were no other trait."""
     n_nodes, size = len(shape.parents), 1 + len(shape.parents)
     for k in history.trait:
         size += k != j
@@ -199,12 +207,17 @@ def _cut(shape: Shape, lengths: Lengths, history: History, j: int, room: Array) 
     for node in range(n_nodes):
         parent, mean, moving, begin = shape.parents[node], lengths.means[node], lengths.moving[node], 0.0
         above[s], n_roots = 0 if parent < 0 else of_node[parent], n_roots + (parent < 0)
+        top = s
         for e in range(history.first[node], history.first[node + 1]):
             if history.trait[e] != j:
-                moving, end = (1.0, 1.0) if moving else (0.0, history.place[e])
-                table[s >> _BITS, TIME, s & _LANE], table[s >> _BITS, MOVING, s & _LANE] = (end - begin) * mean, moving
-                change[s], above[s + 1], s, begin = e, s, s + 1, 0.0 if moving else end
-        table[s >> _BITS, TIME, s & _LANE], table[s >> _BITS, MOVING, s & _LANE] = (1 - begin) * mean, moving
+                end, block, lane = 1.0 if moving else history.place[e], s >> _BITS, s & _LANE
+                table[block, TIME, lane], table[block, MOVING, lane] = (end - begin) * mean, moving
+                table[block, SHORT, lane], table[block, WHOLE, lane] = shape.fewest[node], 0
+                change[s], above[s + 1], s = e, s, s + 1
+                moving, begin = (1.0, 0.0) if moving else (0.0, end)
+        block, lane = s >> _BITS, s & _LANE
+        table[block, TIME, lane], table[block, MOVING, lane] = (1 - begin) * mean, moving
+        table[block, SHORT, lane], table[block, WHOLE, lane] = shape.fewest[node], s == top
         change[s], crowded[s], of_node[node], s = -1, shape.crowded[node], s, s + 1
     crowded[0] = n_roots > 1
     return _Segments(table, above, change, crowded, of_node)
@@ -212,7 +225,7 @@ def _cut(shape: Shape, lengths: Lengths, history: History, j: int, room: Array) 
 
 @kernel
 def _add_rates(segments: _Segments, history: History, model: Model, j: int, influential: bool, room: Array) -> None:
-    """Fill in GAIN, REST and SEEN. An era's rates are those of the era before it, changed as in `rates.flip`.
+    """Fill in GAIN, REST, SHORT and SEEN. An era's rates are those of the era before it, changed as in `rates.flip`.
 
     Unless j is `influential`, REST is left at 0, which spares the work on the other traits' rates. That is right
     where lengths are fixed, since only the difference between the two counts there.
@@ -224,7 +237,7 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
     factors, steps = model.factors.reshape(-1, WIDTH), model.steps.reshape(-1, WIDTH)
     gating, base_rates = gates.factors.reshape(-1, WIDTH), model.base_rates.reshape(-1, WIDTH)
     codes, losing, era_after = np.zeros(n_eras, np.int64), np.zeros(n_eras), np.empty(len(segments.above), np.int64)
-    of_era, own, without, with_j = np.zeros((n_eras, 3)), j // WIDTH - low, 0, 0
+    of_era, own, without, with_j = np.zeros((n_eras, 4)), j // WIDTH - low, 0, 0
     for row in range(size):
         store(rates, row, load(base_rates, low + row))
         store(lacking, row, 1.0)
@@ -232,6 +245,7 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
     for k in range(len(history.origin)):
         if history.origin[k] and k != j:
             codes[0], losing[0] = codes[0] ^ gates.codes[k], losing[0] + model.losses[k]
+            of_era[0, SHORT] -= 1
             for row in range(size):
                 at = (2 * k + 1) * n_rows + low + row
                 store(rates, row, load(rates, row) * load(factors, at))
@@ -239,11 +253,15 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
     new, gated = 0, len(gates.listed) > 0
     for s in range(len(segments.above)):
         e, era = segments.change[s], era_after[segments.above[s]] if s else 0
-        era_after[s], table[s >> _BITS, SEEN_0, s & _LANE], table[s >> _BITS, SEEN_1, s & _LANE] = era, 1, 1
+        era_after[s], short = era, table[s >> _BITS, SHORT, s & _LANE] + of_era[era, SHORT]
+        table[s >> _BITS, SHORT, s & _LANE] = short
+        table[s >> _BITS, SEEN_0, s & _LANE] = _TOO_FEW if short > 0 and e < 0 else 1.0
+        table[s >> _BITS, SEEN_1, s & _LANE] = _TOO_FEW if short > 1 else 1.0
         if e >= 0:
             k, is_gain, new = history.trait[e], history.is_gain[e], new + 1
             codes[new], era_after[s] = codes[era] ^ gates.codes[k], new
             losing[new] = losing[era] + (2 * is_gain - 1) * model.losses[k]
+            of_era[new, SHORT] = of_era[era, SHORT] - (2 * is_gain - 1)
             for row in range(size):
                 at = (2 * k + is_gain) * n_rows + low + row
                 store(rates, new * size + row, load(rates, era * size + row) * load(factors, at))
@@ -306,18 +324,21 @@ def _exponential(table: Array, at: int, pace: float, loss: float, weights: Array
 
     LEAVE is the chance that j's change is the next event in state s, before any other's and the branch's end.
     """
-    mean, moving = load(table, at + TIME), load(table, at + MOVING)
+    mean, moving, short = load(table, at + TIME), load(table, at + MOVING), load(table, at + SHORT)
     gains, losses = mean * pace * load(table, at + GAIN), mean * loss
-    ends_0, ends_1 = 1 + mean * load(table, at + REST_0), 1 + mean * load(table, at + REST_1)
+    moving_0, moving_1 = if_above(short, 0.0, 1.0, moving), if_above(short, 1.0, 1.0, moving)
+    ends_0 = if_above(short, 0.0, 0.0, 1.0) + mean * load(table, at + REST_0)
+    ends_1 = if_above(short, 1.0, 0.0, 1.0) + mean * load(table, at + REST_1)
     all_0, all_1 = ends_0 + gains, ends_1 + losses
-    share, per_0, per_1, still = moving / (ends_0 * all_1 + gains * ends_1), 1 / all_0, 1 / all_1, 1 - moving
+    share, per_0, per_1 = 1 / (ends_0 * all_1 + gains * ends_1), 1 / all_0, 1 / all_1
+    still_0, still_1 = (1 - moving_0) * load(table, at + WHOLE), (1 - moving_1) * load(table, at + WHOLE)
     values = (
-        still + all_1 * share,
-        gains * share,
-        losses * share,
-        still + all_0 * share,
-        still + moving * per_0,
-        still + moving * per_1,
+        still_0 + moving_0 * all_1 * share,
+        moving_0 * gains * share,
+        moving_1 * losses * share,
+        still_1 + moving_1 * all_0 * share,
+        still_0 + moving_0 * per_0,
+        still_1 + moving_1 * per_1,
         gains * per_0,
         losses * per_1,
     )
@@ -347,7 +368,7 @@ def _upward(
     for s in range(len(above)):
         messages[s, 0], messages[s, 1] = table[s >> _BITS, SEEN_0, s & _LANE], table[s >> _BITS, SEEN_1, s & _LANE]
     for node, s in enumerate(segments.of_node):
-        m0, m1 = chances[recorded[node], 0], chances[recorded[node], 1]
+        m0, m1 = messages[s, 0] * chances[recorded[node], 0], messages[s, 1] * chances[recorded[node], 1]
         messages[s, 0], messages[s, 1] = (np.log(m0), np.log(m1)) if crowded[s] else (m0, m1)
     messages[0, 0], messages[0, 1] = (0.0, np.log(origin_odds)) if crowded[0] else (1.0, origin_odds)
     total = across(exponents)
@@ -488,20 +509,23 @@ def eras_of(parents: Array, history: History, model: Model) -> Eras:
                 states[e + 1, j], rates[e + 1, j] = states[era, j], rates[era, j] * model.factors[row, j]
             states[e + 1, k], codes[e + 1], before[e], era = history.is_gain[e], codes[era] ^ gates.codes[k], era, e + 1
         at_node[node] = era
+    sizes = np.zeros(n_eras, np.int64)
     for era in range(n_eras):
         gate, total = _gate(gates.listed, codes[era]), 0.0
         for j in range(n):
             rates[era, j] *= gates.factors[gate, j] * (not states[era, j])
             total += rates[era, j] + model.losses[j] * states[era, j]
+            sizes[era] += states[era, j]
         leaving[era] = total
-    return Eras(states, rates, leaving, before, at_node)
+    return Eras(states, rates, leaving, sizes, before, at_node)
 
 
 @kernel
-def draw_lengths(lengths: Lengths, history: History, eras: Eras, rng: np.random.Generator) -> Array:
+def draw_lengths(fewest: Array, lengths: Lengths, history: History, eras: Eras, rng: np.random.Generator) -> Array:
     """(nodes,): each branch's length given its changes. Where that is random, their places are drawn too, in place.
 
-    The wait for each change, and for the branch's end, is exponential at the rate 1 / μ + `leaving`.
+    The wait for each change, and for the branch's end, is exponential at the rate 1 / μ + `leaving`, or at
+    `leaving` with fewer traits than `Shape.fewest`.
     """
     drawn = lengths.means.copy()
     for node in range(len(drawn)):
@@ -509,7 +533,8 @@ def draw_lengths(lengths: Lengths, history: History, eras: Eras, rng: np.random.
         if moving:
             mean, first, stop, now = lengths.means[node], history.first[node], history.first[node + 1], 0.0
             for e in range(first, stop):
-                now -= np.log(1 - rng.random()) * mean / (1 + mean * eras.leaving[eras.before[e]])
+                era = eras.before[e]
+                now -= np.log(1 - rng.random()) * mean / ((eras.sizes[era] >= fewest[node]) + mean * eras.leaving[era])
                 history.place[e] = now
             ends = 1 / (1 + mean * eras.leaving[eras.at_node[node]])
             if stop > first or rng.random() * (1 - moving + moving * ends) >= 1 - moving:
@@ -544,16 +569,18 @@ def sweep(
     The traits that change no other's rate come last, and are drawn given the lengths, which costs far less.
     """
     n, fixed, rooms = len(history.origin), False, _rooms(0)
-    influential = np.zeros(n, np.bool_)
+    influential, any_chosen = np.zeros(n, np.bool_), False
+    for fewest in shape.fewest:
+        any_chosen |= fewest > 0
     for j in range(n):
         for k in range(n):
-            influential[j] |= model.factors[2 * j, k] != 1 or len(model.gates.listed) > 0
+            influential[j] |= model.factors[2 * j, k] != 1 or len(model.gates.listed) > 0 or any_chosen
     for turn in range(2 * n):
         j = turn % n
         if influential[j] != (turn < n):
             continue
         if not influential[j] and not fixed:
-            drawn = draw_lengths(lengths, history, eras_of(shape.parents, history, model), rng)
+            drawn = draw_lengths(shape.fewest, lengths, history, eras_of(shape.parents, history, model), rng)
             lengths, fixed = Lengths(drawn, np.zeros(len(drawn))), True
         n_eras = len(history.trait) + 1
         for_weights = ((len(shape.parents) + n_eras) // WIDTH + 1) * (N_WEIGHTS + 2)

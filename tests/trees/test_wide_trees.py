@@ -10,7 +10,7 @@ import hyperbench
 from hyperbench import Rates, Records
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import Noise
-from hyperbench.likelihood.tree import TreeFamily, TreeLikelihood
+from hyperbench.likelihood.tree import TreeFamily, TreeLikelihood, TreeParameters
 from hyperbench.observation import new_tips
 from hyperbench.observation.tree import OnTree
 from hyperbench.plugins.contracts import Context
@@ -35,6 +35,40 @@ def test_a_chain_on_a_relaxed_clock_has_the_exact_routes_posterior():
     assert slopes.mean(axis=0) * draws.std(axis=0) == pytest.approx(0, abs=0.3)
     covariances = ((draws - draws.mean(axis=0)) * slopes).mean(axis=0)
     assert covariances == pytest.approx(-1, abs=0.3) and covariances.mean() == pytest.approx(-1, abs=0.05)
+
+
+def test_chosen_tips_are_sampled_once_they_have_enough_traits():
+    """Against dense sums, with Stein's identity for the clock and the rates from their numerical slopes."""
+    states = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1], [1, -1, 0], [1, 0, 1], [1, 1, 0]])
+    records = dense.on_tree([-1, 0, 1, 1, 0, 4, 4, 4, 0], states, np.linspace(0.3, 1, 9))
+    family = TreeFamily(True, Noise(0.05, 0.1), relaxed=True, root="empty", min_traits=2)
+    at, tree, enough = TreeParameters(family.forest(records), family), records.tree, dense.cube(3).sum(axis=1) >= 2
+    prior, emissions = Prior(records, at), [dense.emission(row, 0.05, 0.1) for row in states]
+
+    def log_likelihood(x):
+        q = dense.generator(at.theta(x), np.exp(x[at.losses])) / at.forest.typical
+        (moving, means), below = at.relaxed_clock(x).paces_from(at.features), np.ones((9, 8))
+        below[tree.tips] = emissions
+        for node in range(8, 0, -1):
+            may_end = enough | (node not in tree.tips)
+            moves, moved = np.where(may_end, moving[node], 1), np.diag(may_end) - means[node] * q
+            below[tree.parents[node]] *= (1 - moves) * below[node] + moves * np.linalg.solve(
+                moved, may_end * below[node]
+            )
+        return np.log(below[0, 0])
+
+    draws = np.array([*islice(SampledCandidate(prior, [], 0.7, 1, Context())._dispersed(0), 100, 4100, 8)])[:, :-1]
+    # Along the base rates, the loss rates, the clock's mean and its odds, each about its own mean.
+    for places in (at.base_rates, at.losses, slice(at.clock.start, at.clock.start + 4), slice(-5, None)):
+        offsets = np.zeros_like(draws)
+        offsets[:, places] = (draws - draws.mean(axis=0))[:, places]
+        for directions, expected in ((offsets, -offsets[0].astype(bool).sum()), (offsets.std(axis=0) + 0 * draws, 0)):
+            slopes = [
+                (log_likelihood(x + 1e-5 * d) - log_likelihood(x)) / 1e-5
+                for x, d in zip(draws, directions, strict=True)
+            ]
+            slopes -= ((draws - prior.mean) @ prior.precision(0.7) * directions).sum(axis=1)
+            assert slopes.mean() == pytest.approx(expected, abs=0.5)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from hyperbench.kernels.tree_histories import Eras, Gates, History, Lengths, Pro
 
 # The rows of `Point.logs`, and the further entries of `Point.levels`.
 BASE, LOSS, FALSE_POSITIVE, FALSE_NEGATIVE, ONSET, SCALE = range(6)
+_CLOCK_STEPS = 4  # in a sweep. Two in five pass, and with only one the clock mixes most slowly of all
 
 
 class Point(NamedTuple):
@@ -170,7 +171,8 @@ def _clock_terms(
     """The clock's log posterior given the order of the changes, and Newton's step from it, as C and C⁻¹ · gradient.
 
     A branch with n changes weighs (1 - p) [n = 0] + p μⁿ / Π (1 + μ leaving), over its n + 1 segments. C Cᵀ is the
-    information, which is estimated by the outer products of the branches' scores.
+    information, which is estimated by the outer products of the branches' scores. A chosen tip's branch has p = 1 if it
+    starts with too few traits, and lacks the 1 in each segment with too few.
     """
     size, k, features, value = len(clock), len(clock) // 2, problem.features, 0.0
     gradient, factor, scores, product = np.zeros(size), np.zeros((size, size)), np.empty(size), 1.0
@@ -183,6 +185,8 @@ def _clock_terms(
             history.first[node],
             history.first[node + 1],
         )
+        fewest = problem.shape.fewest[node]
+        moving = 1.0 if stop > first and eras.sizes[eras.before[first]] < fewest else moving
         ends = 1 / (1 + mean * eras.leaving[eras.at_node[node]])
         weight = moving * ends + (1 - moving) * (stop == first)
         moved, product = moving * ends / weight, product * weight
@@ -191,8 +195,9 @@ def _clock_terms(
             if not 1e-100 < product < 1e100:
                 value, product = value + np.log(product), 1.0
             if e < stop:
-                ends = 1 / (1 + mean * eras.leaving[eras.before[e]])
-                by_mean, product = by_mean + ends, product * mean * ends
+                may_end = eras.sizes[eras.before[e]] >= fewest
+                ends = 1 / (may_end + mean * eras.leaving[eras.before[e]])
+                by_mean, product = by_mean + may_end * ends, product * mean * ends
         for f in range(k):
             scores[f], scores[k + f] = by_mean * features[node, f], by_odds * features[node, f]
         for a in range(size):
@@ -217,47 +222,51 @@ def _clock_terms(
 def _draw_clock(
     problem: Problem, point: Point, lengths: Lengths, history: History, eras: Eras, rng: np.random.Generator
 ) -> Lengths:
-    """A Metropolis-Hastings step of all the coefficients, from a damped Newton step (Gamerman 1997, Stat Comput 7:57).
+    """Metropolis-Hastings steps of all the coefficients, by damped Newton steps (Gamerman 1997, Stat Comput 7:57).
 
-    The constant moves too. If the step passes, the constant is put back to where the tree keeps its length, and all
-    rates make up for that. The lengths that are returned go with the rates as they were, which `eras` still has.
+    The constant moves too. In the end it is put back to where the tree keeps its length, and all rates become `faster`
+    to make up for that. The lengths that are returned go with the rates as they were, which `eras` still has.
     """
-    value, factor, slopes = _clock_terms(problem, point.clock, lengths, history, eras)
-    damping = 1.0 if rng.random() < 0.3 else 0.4 if rng.random() < 0.7 else 0.03
-    spread, size, ratio = math.sqrt(damping * (2 - damping)), len(slopes), -value
-    step, clock = np.empty(size), point.clock.copy()
-    for a in range(size - 1, -1, -1):
-        noise = _normal(rng)
-        step[a] = damping * slopes[a] + spread * noise
-        for b in range(a + 1, size):
-            step[a] -= factor[b, a] * step[b]
-        step[a] /= factor[a, a]
-        clock[a], ratio = clock[a] + step[a], ratio + noise**2 / 2 - np.log(factor[a, a])
-    proposed, total = _lengths(problem, clock, point.levels[ONSET]), 0.0
-    value, factor, slopes = _clock_terms(problem, clock, proposed, history, eras)
-    for a in range(size):
-        back = damping * slopes[a]
-        for b in range(a, size):
-            back += factor[b, a] * step[b]
-        ratio += np.log(factor[a, a]) - (back / spread) ** 2 / 2
-    for node in range(len(lengths.means)):
-        total += problem.features[node, 0] * proposed.means[node] * proposed.moving[node]
-    faster = np.log(total / problem.total_length)
-    for row, sign in ((BASE, 1), (LOSS, 1), (ONSET, -1)):
-        if problem.fitted[row]:
-            ratio += _prior_change(point.levels[row], sign * faster, problem.level_means[row], problem.level_sds[row])
-    for log_loss in point.logs[LOSS]:
-        ratio = -np.inf if log_loss + faster > problem.most_log_loss else ratio
-    if not np.log(rng.random()) < ratio + value:
-        return lengths
-    for a in range(size):
-        point.clock[a] = clock[a] - faster * (a == 0)
+    clock, size, faster = point.clock, len(point.clock), 0.0
+    value, factor, slopes = _clock_terms(problem, clock, lengths, history, eras)
+    step, other = np.empty(size), np.empty(size)
+    for _ in range(_CLOCK_STEPS):
+        damping = 1.0 if rng.random() < 0.3 else 0.4 if rng.random() < 0.7 else 0.03
+        spread, ratio, total = math.sqrt(damping * (2 - damping)), -value, 0.0
+        for a in range(size - 1, -1, -1):
+            noise = _normal(rng)
+            step[a] = damping * slopes[a] + spread * noise
+            for b in range(a + 1, size):
+                step[a] -= factor[b, a] * step[b]
+            step[a] /= factor[a, a]
+            other[a], ratio = clock[a] + step[a], ratio + noise**2 / 2 - np.log(factor[a, a])
+        new_lengths = _lengths(problem, other, point.levels[ONSET])
+        new_value, new_factor, new_slopes = _clock_terms(problem, other, new_lengths, history, eras)
+        for a in range(size):
+            back = damping * new_slopes[a]
+            for b in range(a, size):
+                back += new_factor[b, a] * step[b]
+            ratio += np.log(new_factor[a, a]) - (back / spread) ** 2 / 2
+        for node in range(len(lengths.means)):
+            total += problem.features[node, 0] * new_lengths.means[node] * new_lengths.moving[node]
+        new_faster = np.log(total / problem.total_length)
+        for row, sign in ((BASE, 1), (LOSS, 1), (ONSET, -1)):
+            if problem.fitted[row]:
+                now, mean = point.levels[row] + sign * faster, problem.level_means[row]
+                ratio += _prior_change(now, sign * (new_faster - faster), mean, problem.level_sds[row])
+        for log_loss in point.logs[LOSS]:
+            ratio = -np.inf if log_loss + new_faster > problem.most_log_loss else ratio
+        if np.log(rng.random()) < ratio + new_value:
+            value, factor, slopes, lengths, faster = new_value, new_factor, new_slopes, new_lengths, new_faster
+            for a in range(size):
+                clock[a] = other[a]
+    clock[0] -= faster
     for row in (BASE, LOSS):
         point.levels[row] += faster
         for j in range(point.logs.shape[1]):
             point.logs[row, j] += faster
     point.levels[ONSET] -= faster
-    return proposed
+    return lengths
 
 
 @kernel
@@ -388,7 +397,11 @@ def _draw_rates(
     rng: np.random.Generator,
 ) -> None:
     """Draw the branches' lengths, and then all but the clock given the timed history. It overwrites `eras.rates`."""
-    drawn, states, n = tree_histories.draw_lengths(lengths, history, eras, rng), eras.states, len(losses)
+    drawn, states, n = (
+        tree_histories.draw_lengths(problem.shape.fewest, lengths, history, eras, rng),
+        eras.states,
+        len(losses),
+    )
     time, counts, n_lost, lost = np.zeros(len(states)), np.zeros((n, n)), np.zeros(n), np.zeros(n)
     n_roots = stems = 0.0
     for node in range(len(drawn)):

@@ -1,6 +1,7 @@
 """The sampled route: independent chains of `gibbs`, their held-out score, and the estimate that they give."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,7 +20,15 @@ from hyperbench.models.mixture import Mixture
 from hyperbench.observation.tree_sampler import gates_of, no_changes, shape_of
 from hyperbench.plugins.contracts import Context, Draws, Estimate, Mixing
 from hyperbench_methods.mk import gibbs
+from hyperbench_methods.mk.average import Candidate
 from hyperbench_methods.mk.exact import CLOCK_MEANS, CLOCK_SDS, ERRORS, LOG_ONSET, LOG_SCALE, Normal, Prior
+
+
+class Margin(NamedTuple):
+    """Between two scores: so many nats, and this share of the higher."""
+
+    nats: float
+    share: float
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Constants:
     always_exact_traits: int = 7  # up to here, a branch costs less to sum over than to sample
     exact_work: float = 5e10  # past that, the most multiplications of an exact fit: about half a minute
     most_exact_traits: int = 12  # even if route=exact is asked for
-    first_sweeps: int = 150  # of each chain, before they are first compared, or twice a pilot run's if more
+    first_sweeps: int = 150  # of each chain, before they are first compared
     first_scale: float = 0.5  # of the influences, if it is learned
     clock_dispersion: float = 0.4  # the standard deviation by which chains' starts differ in a clock's coefficient
     most_influences: int = 10_000  # that are fitted. Few lineages say what a rare trait does
@@ -37,15 +46,22 @@ class Constants:
     most_log_loss: float = math.log(8)
     # A sweep costs in proportion to the cells: the traits times the nodes and apparent gains. Small trees say least
     # about the rates and so mix most slowly, in up to 100 sweeps where a large one takes 5. They get more sweeps, both
-    # in an iteration and in the pilot run that judges a start: so many cells' worth, within these bounds.
+    # in an iteration and in a round of the pilot run that judges a start: so many cells' worth, within these bounds.
     iteration_cells: float = 3e5
     iteration_sweeps: tuple[int, int] = (1, 10)
-    pilot_cells: float = 2.5e6
-    pilot_sweeps: tuple[int, int] = (40, 300)
-    # A pilot run is decisively behind a held-out score if it is short of it by so many nats and this share of it. The
-    # share is twice the spread of runs in one mode.
-    decisive_nats: float = 10.0
-    decisive_share: float = 0.02
+    round_cells: float = 7e5
+    round_sweeps: tuple[int, int] = (16, 100)
+    most_rounds: int = 8
+    first_rounds: int = 6  # as many sweeps take the place of `first_sweeps`, if they are more
+    # A held-out score is still rising if it gains about the spread of scores in one mode, and ten times that decides.
+    rising: Margin = Margin(2, 0.002)  # noqa: RUF009 (immutable)
+    decisive: Margin = Margin(10, 0.02)  # noqa: RUF009
+    # A harmonic mean from few sweeps is too high, and most so with fast losses. The excess shrinks about as one over
+    # the root of the sweeps, so what is left is 1 / (√2 - 1) times the fall in score from one round to two. That fall
+    # is also about the Monte Carlo error of a difference, by which losses must win.
+    further_falls: float = 2.4
+    falls_for_losses: float = 1.0
+    fewer_losses: float = 4.0  # in the log rate, than the prior's start has
 
 
 CONSTANTS = Constants()
@@ -73,13 +89,15 @@ def _problem(prior: Prior, learn_scale: bool) -> gibbs.Problem:
     lengths, features, total_length = forest.lengths / forest.typical, np.zeros((0, 0)), 0.0
     if at.family.relaxed:
         features, total_length = at.features.values * at.features.real[:, None], at.features.total_length
+    # Chosen tips tie each trait to all the others, which is the cost that few sources are meant to spare.
+    min_traits = at.family.min_traits if len(sources := _sources(forest)) == forest.n_traits else 0
     return gibbs.Problem(
-        shape_of(forest, at.family.root),
+        shape_of(forest, at.family.root, min_traits),
         gates_of(at.family.rules, forest.n_traits),
         lengths,
         features,
         total_length,
-        _sources(forest),
+        sources,
         np.array([*(group is not None for group in groups), len(prior.start[at.onset]) > 0, learn_scale]),
         np.array([level.mean for level in levels], np.float64),
         np.array([level.sd for level in levels], np.float64),
@@ -139,29 +157,45 @@ class _Pilot(NamedTuple):
     x: Array
 
 
-def _behind(score: float, other: float) -> bool:
-    return score < other - CONSTANTS.decisive_nats - CONSTANTS.decisive_share * abs(other)
+def _behind(score: float, other: float, margin: Margin = CONSTANTS.decisive) -> bool:
+    return score < other - margin.nats - margin.share * abs(other)
 
 
 def _pilot(chain: _Chain, n_sweeps: int, to_reach: float) -> _Pilot:
-    """The first quarter is dropped, and a run that is decisively behind `to_reach` half way through ends there.
+    """Rounds of so many sweeps, until the score stops rising or is decisively behind `to_reach`.
 
+    The first round is dropped, and the result is that of the last two.
     A tip's score is its pseudo-likelihood (Besag 1975, Statistician 24:179): the sum over its values of the log
     probability of each, given all other values on the tree. That probability is the harmonic mean of those given the
     chain's parameters and the other traits' histories (Gelfand & Dey 1994, J R Stat Soc B 56:501), so nothing is
     refitted.
     """
-    forest, burn_in = chain.prior.at.forest, n_sweeps // 4
-    sums, total = np.zeros((forest.n_traits, 2, len(forest.parents))), np.zeros(chain.prior.at.size + 1)
-    for _ in range(max(burn_in, 1)):
+    forest, rounds = chain.prior.at.forest, deque[tuple[Array, Array]](maxlen=2)
+    for _ in range(n_sweeps):
         chain.sweep()
-    for kept in range(1, n_sweeps - burn_in + 1):
-        total += chain.sweep(sums)
-        if kept in (burn_in, n_sweeps - burn_in):
-            held_out = -float(np.log(sums[:, 1] / kept).sum())
-            if _behind(held_out, to_reach):
-                break
-    return _Pilot(chain, held_out, total[:-1] / kept)
+    before = -np.inf
+    for _ in range(CONSTANTS.most_rounds):
+        sums = np.zeros((forest.n_traits, 2, len(forest.parents)))
+        mean = sum(chain.sweep(sums) for _ in range(n_sweeps)) / n_sweeps
+        rounds.append((sums[:, 1] / n_sweeps, np.asarray(mean)))
+        score = -float(np.log(rounds[-1][0]).sum())
+        if _behind(score, to_reach) or not _behind(before, score, CONSTANTS.rising):
+            break
+        before = score
+    inverses, mean = (np.mean(values, axis=0) for values in zip(*rounds, strict=True))
+    pooled = -float(np.log(inverses).sum())
+    fall = -float(np.mean([np.log(of_round).sum() for of_round, _ in rounds])) - pooled
+    falls = CONSTANTS.further_falls + CONSTANTS.falls_for_losses * chain.prior.at.family.reversible
+    return _Pilot(chain, pooled - falls * fall, mean[:-1])
+
+
+def pilot_starts(prior: Prior, others: Sequence[Candidate]) -> list[Array]:
+    """Those of the exact route. One from a fit without losses begins with hardly any, since they are slow to fade."""
+    starts = prior.starts(others)
+    for start, other in zip(starts, others, strict=False):
+        if not other.at.family.reversible:
+            start[prior.at.losses] -= CONSTANTS.fewer_losses
+    return starts
 
 
 class SampledCandidate:
@@ -186,9 +220,9 @@ class SampledCandidate:
         cells = forest.n_traits * (len(forest.parents) + _apparent_gains(prior).sum())
         self._stride = int(np.clip(CONSTANTS.iteration_cells / cells, *CONSTANTS.iteration_sweeps))
         self._most_sweeps = max_iterations * self._stride
-        n_sweeps = int(np.clip(CONSTANTS.pilot_cells / cells, *CONSTANTS.pilot_sweeps))
-        self._first_sweeps = max(CONSTANTS.first_sweeps, 2 * n_sweeps)
-        run = partial(_pilot, n_sweeps=min(n_sweeps, self._most_sweeps // 4 + 1), to_reach=to_reach)
+        n_sweeps = int(np.clip(CONSTANTS.round_cells / cells, *CONSTANTS.round_sweeps))
+        self._first_sweeps = max(CONSTANTS.first_sweeps, CONSTANTS.first_rounds * n_sweeps)
+        run = partial(_pilot, n_sweeps=min(n_sweeps, self._most_sweeps // 12 + 1), to_reach=to_reach)
         chains = [self._chain(start, number) for number, start in enumerate(starts)]
         with ThreadPoolExecutor(context.threads) as pool:
             pilots = sorted(pool.map(run, chains), key=lambda pilot: -pilot.held_out)
@@ -196,7 +230,7 @@ class SampledCandidate:
         self.held_out = pilots[0].held_out if pilots else np.nan
         # Those in a mode that is about as good as the best go on, but at least two chains start afresh.
         self._chains = [pilot.chain for pilot in pilots if not _behind(pilot.held_out, self.held_out)][:2]
-        self._check_constraints([pilot.chain for pilot in pilots], CONSTANTS.pilot_sweeps[0])
+        self._check_constraints([pilot.chain for pilot in pilots], 2 * CONSTANTS.round_sweeps[0])
 
     def _chain(self, x: Array, *number: int) -> _Chain:
         return _Chain(self.prior, self._problem, x, self._scale, np.random.default_rng([self.context.seed, *number]))
