@@ -7,7 +7,6 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
-from hyperbench.data.records import UNKNOWN
 from hyperbench.histories.model import Constraints
 from hyperbench.kernels import tree_histories
 from hyperbench.kernels.lanes import WIDTH
@@ -32,11 +31,11 @@ class Assumptions(Protocol):
     def root(self) -> str: ...
 
 
-def shape_of(forest: Forest, root: str, min_traits: int = 0) -> Shape:
-    """min_traits: on a relaxed clock, the recorded tips were chosen for having at least so many traits."""
+def shape_of(forest: Forest, root: str) -> Shape:
+    """With no chosen tips."""
     n = forest.n_traits
     odds = np.diff(root_log_chances(n)) if root == "any" and not forest.is_series else np.full(n, -np.inf)
-    fewest = min_traits * (forest.states != UNKNOWN).any(axis=1).astype(np.int64)
+    fewest = np.zeros(len(forest.parents), np.int64)
     return Shape(forest.parents, forest.crowded, np.ascontiguousarray(forest.states.T), odds, fewest)
 
 

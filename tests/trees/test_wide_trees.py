@@ -4,6 +4,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import scipy
 
 import dense_trees as dense
 import hyperbench
@@ -37,9 +38,9 @@ def test_a_chain_on_a_relaxed_clock_has_the_exact_routes_posterior():
     assert covariances == pytest.approx(-1, abs=0.3) and covariances.mean() == pytest.approx(-1, abs=0.05)
 
 
-def test_chosen_tips_are_sampled_once_they_have_enough_traits():
+def test_most_chosen_tips_are_sampled_once_they_have_enough_traits():
     """Against dense sums, with Stein's identity for the clock and the rates from their numerical slopes."""
-    states = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1], [1, -1, 0], [1, 0, 1], [1, 1, 0]])
+    states = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1], [1, -1, 0], [1, 0, 0], [1, 1, 0]])
     records = dense.on_tree([-1, 0, 1, 1, 0, 4, 4, 4, 0], states, np.linspace(0.3, 1, 9))
     family = TreeFamily(True, Noise(0.05, 0.1), relaxed=True, root="empty", min_traits=2)
     at, tree, enough = TreeParameters(family.forest(records), family), records.tree, dense.cube(3).sum(axis=1) >= 2
@@ -50,16 +51,16 @@ def test_chosen_tips_are_sampled_once_they_have_enough_traits():
         (moving, means), below = at.relaxed_clock(x).paces_from(at.features), np.ones((9, 8))
         below[tree.tips] = emissions
         for node in range(8, 0, -1):
-            may_end = enough | (node not in tree.tips)
-            moves, moved = np.where(may_end, moving[node], 1), np.diag(may_end) - means[node] * q
-            below[tree.parents[node]] *= (1 - moves) * below[node] + moves * np.linalg.solve(
-                moved, may_end * below[node]
-            )
+            message, unchosen = 0, scipy.special.expit(x[-1]) if node in tree.tips else 1
+            for share, may_end in ((unchosen, np.ones(8)), (1 - unchosen, enough)):
+                moves = np.where(may_end, moving[node], 1)
+                moved = np.linalg.solve(np.diag(may_end) - means[node] * q, may_end * below[node])
+                message += share * ((1 - moves) * below[node] + moves * moved)
+            below[tree.parents[node]] *= message
         return np.log(below[0, 0])
 
     draws = np.array([*islice(SampledCandidate(prior, [], 0.7, 1, Context())._dispersed(0), 100, 4100, 8)])[:, :-1]
-    # Along the base rates, the loss rates, the clock's mean and its odds, each about its own mean.
-    for places in (at.base_rates, at.losses, slice(at.clock.start, at.clock.start + 4), slice(-5, None)):
+    for places in (at.base_rates, at.losses, at.clock, at.selection):
         offsets = np.zeros_like(draws)
         offsets[:, places] = (draws - draws.mean(axis=0))[:, places]
         for directions, expected in ((offsets, -offsets[0].astype(bool).sum()), (offsets.std(axis=0) + 0 * draws, 0)):
@@ -72,11 +73,11 @@ def test_chosen_tips_are_sampled_once_they_have_enough_traits():
 
 
 @pytest.mark.parametrize(
-    ("settings", "relaxed", "reversible"), [({"burst_shape": 0.1}, True, False), ({"loss_rate": 1.5}, False, True)]
+    ("settings", "relaxed", "reversible"), [({"burst_shape": 0.2}, True, False), ({"loss_rate": 1.5}, False, True)]
 )
 def test_the_default_finds_bursts_or_losses_past_ten_traits(settings, relaxed, reversible):
-    records, truth = simulated(11, 200, **settings)
-    fit = hyperbench.fit(records, draws=0, max_iterations=30)
+    records, truth = simulated(11, 500, **settings)
+    fit = hyperbench.fit(records, draws=0, max_iterations=24)
     best = fit.diagnostics.tree_models[0]
     assert fit.summary["route"] == "sampled"
     assert (best.relaxed, best.reversible) == (relaxed, reversible)

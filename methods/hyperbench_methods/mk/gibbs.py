@@ -15,7 +15,7 @@ from hyperbench.kernels.compile import kernel, lean_kernel
 from hyperbench.kernels.tree_histories import Eras, Gates, History, Lengths, Proposals, Shape
 
 # The rows of `Point.logs`, and the further entries of `Point.levels`.
-BASE, LOSS, FALSE_POSITIVE, FALSE_NEGATIVE, ONSET, SCALE = range(6)
+BASE, LOSS, FALSE_POSITIVE, FALSE_NEGATIVE, ONSET, SCALE, INFLUENCE, UNCHOSEN = range(8)
 _CLOCK_STEPS = 4  # in a sweep. Two in five pass, and with only one the clock mixes most slowly of all
 
 
@@ -24,7 +24,8 @@ class Point(NamedTuple):
 
     influences: (L, L), θ with 0 on the diagonal.
     logs: (4, L), the log base rates, the log loss rates, and the logits of twice each kind of error rate.
-    levels: (6,), about which each row of `logs` scatters; the log onset; and the log scale of the influences.
+    levels: (8,), about which each row of `logs` scatters; the log onset; the influences' log scale, and their level;
+        and the logit of the share of tips that were sampled whatever their traits.
     clock: (2K,), a relaxed clock's `log_mean` and `log_odds`, or empty.
     """
 
@@ -35,11 +36,11 @@ class Point(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """All that stays fixed.
+    """All that stays fixed, and `shape.fewest`, which does not: each tip is drawn as chosen for `min_traits` or not.
 
     lengths: (nodes,). features: (nodes, K), with zeros where a branch is not real. total_length: that of the real ones.
     sources: the traits that may influence others.
-    fitted, level_means, level_sds: (6,), whether each of `Point.levels` is fitted, and its prior.
+    fitted, level_means, level_sds: (8,), whether each of `Point.levels` is fitted, and its prior.
     sds: (4,), of each row of `Point.logs` about its level. clock_means, clock_sds: (2K,), the clock's prior.
     widths: (L,), about each log rate's standard error. most_log_loss: no loss rate is higher.
     """
@@ -49,6 +50,8 @@ class Problem(NamedTuple):
     lengths: Array
     features: Array
     total_length: float
+    tips: Array
+    min_traits: int
     sources: Array
     fitted: Array
     level_means: Array
@@ -270,6 +273,43 @@ def _draw_clock(
 
 
 @kernel
+def _draw_chosen(
+    problem: Problem, point: Point, lengths: Lengths, history: History, eras: Eras, rng: np.random.Generator
+) -> None:
+    """The share of unchosen tips, by a Metropolis step with their identities summed out, and then which they are.
+
+    A path is less likely for an unchosen tip by the chance that its branch moved and did not end with too few traits.
+    One that ends with too few is impossible for a chosen tip.
+    """
+    logit, step, fewest = point.levels[UNCHOSEN], _normal(rng) * math.exp(-3 * rng.random()) * 3, problem.min_traits
+    ratio = _prior_change(logit, step, problem.level_means[UNCHOSEN], problem.level_sds[UNCHOSEN])
+    share, proposed = 1 / (1 + math.exp(-logit)), 1 / (1 + math.exp(-logit - step))
+    odds = np.ones(len(problem.tips))
+    for k, node in enumerate(problem.tips):
+        if eras.sizes[eras.at_node[node]] < fewest:
+            odds[k] = 1e100
+        for e in range(history.first[node], history.first[node + 1]):
+            if eras.sizes[eras.before[e]] < fewest:
+                hazard = lengths.means[node] * eras.leaving[eras.before[e]]
+                odds[k] *= hazard / (1 + hazard) * (lengths.moving[node] if e == history.first[node] else 1.0)
+        ratio += np.log((proposed * odds[k] + 1 - proposed) / (share * odds[k] + 1 - share))
+    if np.log(rng.random()) < ratio:
+        point.levels[UNCHOSEN], share = logit + step, proposed
+    for k, node in enumerate(problem.tips):
+        problem.shape.fewest[node] = fewest * (rng.random() * (share * odds[k] + 1 - share) < 1 - share)
+
+
+@kernel
+def _draw_level(
+    problem: Problem, point: Point, which: int, total: float, n: int, sd: float, rng: np.random.Generator
+) -> None:
+    """One of `Point.levels`, from the total of the n values that scatter about it by `sd`."""
+    precision = n / sd**2 + problem.level_sds[which] ** -2
+    mean = (total / sd**2 + problem.level_means[which] / problem.level_sds[which] ** 2) / precision
+    point.levels[which] = mean + _normal(rng) / math.sqrt(precision)
+
+
+@kernel
 def _column_sums(expected: Array, rows: Array) -> Array:
     sums = np.zeros(expected.shape[1])
     for row in rows:
@@ -292,14 +332,15 @@ def _scale(expected: Array, rows: Array, steps: Array) -> None:
 def _draw_gains(
     problem: Problem, point: Point, states: Array, expected: Array, counts: Array, rng: np.random.Generator
 ) -> None:
-    """The base rates, the influences and their scale.
+    """The base rates, the influences, and their scale and level.
 
     states: (eras, L). expected: (eras, L), the time in each times each gain rate.
     counts: (L, L), the gains of j while i was there, with all gains of j on the diagonal.
     """
     theta, base, level, n = point.influences, point.logs[BASE], point.levels[BASE], len(counts)
     of_base, of_influence = problem.sds[BASE] ** -2, math.exp(-2 * point.levels[SCALE])
-    steps, rows, squares = np.zeros(n), np.empty(len(states), np.int64), 0.0
+    steps, rows, squares, total = np.zeros(n), np.empty(len(states), np.int64), 0.0, 0.0
+    centre, n_influences = point.levels[INFLUENCE], len(problem.sources) * (n - 1)
     for era in range(len(rows)):
         rows[era] = era
     sums = _column_sums(expected, rows)
@@ -315,7 +356,7 @@ def _draw_gains(
         sums, steps[i] = _column_sums(expected, rows[:low]), 0
         for j in range(n):
             if j != i:
-                steps[j] = shift(counts[i, j], sums[j], -theta[i, j], of_influence, rng)
+                steps[j] = shift(counts[i, j], sums[j], centre - theta[i, j], of_influence, rng)
                 theta[i, j] += steps[j]
         _scale(expected, rows[:low], steps)
         if 3 * low >= len(states):
@@ -323,18 +364,19 @@ def _draw_gains(
             sums, both = _column_sums(expected, rows[low:]), of_base + of_influence
             for j in range(n):
                 if j != i:
-                    mean = (of_base * (level - base[j]) + of_influence * theta[i, j]) / both
+                    mean = (of_base * (level - base[j]) + of_influence * (theta[i, j] - centre)) / both
                     steps[j] = shift(counts[j, j] - counts[i, j], sums[j], mean, both, rng)
                     base[j] += steps[j]
                     theta[i, j] -= steps[j]
             _scale(expected, rows[low:], steps)
         for j in range(n):
-            squares += theta[i, j] ** 2
+            squares, total = squares + (theta[i, j] - centre) ** 2 * (j != i), total + theta[i, j]
     if problem.fitted[SCALE]:
         # In terms of log(1 / scale²), the influences' density is that of a Poisson count.
         mean, precision = 2 * (point.levels[SCALE] - problem.level_means[SCALE]), (2 * problem.level_sds[SCALE]) ** -2
-        count = len(problem.sources) * (n - 1) / 2
-        point.levels[SCALE] -= shift(count, squares * of_influence / 2, mean, precision, rng) / 2
+        point.levels[SCALE] -= shift(n_influences / 2, squares * of_influence / 2, mean, precision, rng) / 2
+    if problem.fitted[INFLUENCE]:
+        _draw_level(problem, point, INFLUENCE, total, n_influences, math.exp(point.levels[SCALE]), rng)
 
 
 @kernel
@@ -431,11 +473,10 @@ def _draw_rates(
         if problem.fitted[row]:
             if row >= FALSE_POSITIVE:
                 _draw_errors(problem, point, row, eras, rng)
-            precision = n / problem.sds[row] ** 2 + problem.level_sds[row] ** -2
-            weighted = problem.level_means[row] / problem.level_sds[row] ** 2
+            total = 0.0
             for value in point.logs[row]:
-                weighted += value / problem.sds[row] ** 2
-            point.levels[row] = weighted / precision + _normal(rng) / math.sqrt(precision)
+                total += value
+            _draw_level(problem, point, row, total, n, problem.sds[row], rng)
 
 
 def sweep(
@@ -450,6 +491,8 @@ def sweep(
     if learn:
         np.copyto(point.logs, logs, where=proposals.accepted)
         eras = tree_histories.eras_of(problem.shape.parents, history, model)
+        if problem.fitted[UNCHOSEN]:
+            _draw_chosen(problem, point, lengths, history, eras, rng)
         if problem.total_length:
             lengths = _draw_clock(problem, point, lengths, history, eras, rng)
         _draw_rates(problem, point, lengths, history, eras, model.losses, rng)

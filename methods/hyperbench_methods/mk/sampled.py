@@ -13,13 +13,14 @@ import scipy
 
 from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
+from hyperbench.data.records import UNKNOWN
 from hyperbench.errors import Refusal
 from hyperbench.inference import mixing
 from hyperbench.kernels.tree_histories import eras_of
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.tree_sampler import gates_of, no_changes, shape_of
 from hyperbench.plugins.contracts import Context, Draws, Estimate, Mixing
-from hyperbench_methods.mk import gibbs
+from hyperbench_methods.mk import exact, gibbs
 from hyperbench_methods.mk.average import Candidate
 from hyperbench_methods.mk.exact import CLOCK_MEANS, CLOCK_SDS, ERRORS, LOG_ONSET, LOG_SCALE, Normal, Prior
 
@@ -85,20 +86,24 @@ def _apparent_gains(prior: Prior) -> Array:
 
 def _problem(prior: Prior, learn_scale: bool) -> gibbs.Problem:
     at, forest, groups = prior.at, prior.at.forest, [prior.groups.get(name) for name in _GROUPS]
-    levels = [group.level if group else Normal(0, 1) for group in groups] + [LOG_ONSET, LOG_SCALE]
+    levels = [group.level if group else Normal(0, 1) for group in groups]
+    levels += [LOG_ONSET, LOG_SCALE, Normal(0, exact.CONSTANTS.influence_level_sd), exact.CONSTANTS.logit_selection]
     lengths, features, total_length = forest.lengths / forest.typical, np.zeros((0, 0)), 0.0
     if at.family.relaxed:
         features, total_length = at.features.values * at.features.real[:, None], at.features.total_length
     # Chosen tips tie each trait to all the others, which is the cost that few sources are meant to spare.
     min_traits = at.family.min_traits if len(sources := _sources(forest)) == forest.n_traits else 0
+    has_onset = len(prior.start[at.onset]) > 0
     return gibbs.Problem(
-        shape_of(forest, at.family.root, min_traits),
+        shape_of(forest, at.family.root),
         gates_of(at.family.rules, forest.n_traits),
         lengths,
         features,
         total_length,
+        np.flatnonzero((forest.states != UNKNOWN).any(axis=1)),
+        min_traits,
         sources,
-        np.array([*(group is not None for group in groups), len(prior.start[at.onset]) > 0, learn_scale]),
+        np.array([*(group is not None for group in groups), has_onset, learn_scale, at.family.relaxed, min_traits > 0]),
         np.array([level.mean for level in levels], np.float64),
         np.array([level.sd for level in levels], np.float64),
         np.array([group.sd if group else 1.0 for group in groups]),
@@ -113,11 +118,15 @@ class _Chain:
     """It starts at x. Iterating gives x after each sweep, with the scale of the influences at its end."""
 
     def __init__(self, prior: Prior, problem: gibbs.Problem, x: Array, scale: float, rng: np.random.Generator) -> None:
-        self.prior, self.problem, self.rng, at, n = prior, problem, rng, prior.at, prior.at.forest.n_traits
+        self.prior, self.rng, at, n, tips = prior, rng, prior.at, prior.at.forest.n_traits, problem.tips
+        self.problem = problem._replace(shape=problem.shape._replace(fewest=problem.shape.fewest.copy()))
+        has_enough = (at.forest.states[tips] != 0).sum(axis=1) >= problem.min_traits
+        self.problem.shape.fewest[tips] = problem.min_traits * has_enough
         losses = x[at.losses].clip(max=CONSTANTS.most_log_loss) if at.family.reversible else np.full(n, -np.inf)
         logs = np.vstack([x[at.base_rates], losses, scipy.special.logit(2 * at.error_rates(x))])
-        levels, clock = np.r_[logs.mean(axis=1), x[at.onset].sum(), math.log(scale)], at.relaxed_clock(x)
         influences = at.theta(x) * (1 - np.eye(n)) * np.isin(np.arange(n), problem.sources)[:, None]
+        centre, clock = influences[problem.sources].mean() if at.family.relaxed else 0, at.relaxed_clock(x)
+        levels = np.r_[logs.mean(axis=1), x[at.onset].sum(), math.log(scale), centre, x[at.selection].sum()]
         coefficients = np.zeros(0) if clock is None else np.r_[clock.log_mean, clock.log_odds]
         self.point = gibbs.Point(influences, logs, levels, coefficients)
         self.history, self.sweeps = no_changes(at.forest), 0
@@ -133,7 +142,7 @@ class _Chain:
         x[at.thetas], x[at.onset], x[at.clock] = influences.ravel(), levels[gibbs.ONSET], clock[1:]
         for name, group in self.prior.groups.items():
             x[group.places] = logs[_GROUPS.index(name)]
-        x[-1] = math.exp(levels[gibbs.SCALE])
+        x[at.selection], x[-1] = levels[gibbs.UNCHOSEN], math.exp(levels[gibbs.SCALE])
         return x
 
     def __iter__(self) -> Iterator[Array]:
@@ -227,9 +236,12 @@ class SampledCandidate:
         with ThreadPoolExecutor(context.threads) as pool:
             pilots = sorted(pool.map(run, chains), key=lambda pilot: -pilot.held_out)
         self.x: Array = pilots[0].x if pilots else prior.start
-        self.held_out = pilots[0].held_out if pilots else np.nan
+        # The best of several noisy scores would favour the noisier model, so those that could be of one mode all count.
+        best = pilots[0].held_out if pilots else np.nan
+        alike = [pilot.held_out for pilot in pilots if not _behind((pilot.held_out + best) / 2, best)]
+        self.held_out = float(np.mean(alike or best))
         # Those in a mode that is about as good as the best go on, but at least two chains start afresh.
-        self._chains = [pilot.chain for pilot in pilots if not _behind(pilot.held_out, self.held_out)][:2]
+        self._chains = [pilot.chain for pilot in pilots if not _behind(pilot.held_out, best)][:2]
         self._check_constraints([pilot.chain for pilot in pilots], 2 * CONSTANTS.round_sweeps[0])
 
     def _chain(self, x: Array, *number: int) -> _Chain:
