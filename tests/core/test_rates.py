@@ -5,7 +5,7 @@ import pytest
 
 from hyperbench import ByStep, Chain, OnClock, Rates
 from hyperbench.histories.model import PathModel, by_event, rows_of_rates
-from hyperbench.kernels import guided, rates, tree_histories
+from hyperbench.kernels import guided, rates
 from hyperbench.kernels.rates import log_rates
 from hyperbench.models.rates import MeanRates
 
@@ -49,7 +49,6 @@ def test_gains_and_losses_keep_the_plain_rates():
         rates.flip(np.exp(THETA), running, trait, state[trait])
 
 
-@pytest.mark.parametrize("eras_of", [tree_histories._eras, tree_histories._eras_without_influence])
 def test_compiled_paths_step_by_the_mean_of_the_plain_probabilities():
     chain, paths = MeanRates(np.array([THETA, THETA.T])), np.tile(ORDER, (20_000, 1))
     chain.finish_paths(paths, np.full(len(paths), 3), np.random.default_rng(0))
