@@ -59,7 +59,7 @@ class Constants:
     level_sd: float = 2.0
     loss_offset: float = -1.0
     error_level: Normal = Normal(-4.6, 1.5)  # noqa: RUF009 (error rates of about 0.5%)
-    # On a relaxed clock the influences share a level about 0, on the exact route. It changes no order, only how the
+    # On a relaxed clock the influences share a level about 0. It changes no order, only how the
     # pace goes with the number of traits, and so it takes up effective lengths that are not exponential.
     influence_level_sd: float = 1.0
     # Of the factor by which a tip with too few traits is less likely to be sampled.

@@ -25,7 +25,7 @@ from hyperbench.simulation import Branches, Simulator
 from hyperbench_methods.mk.average import Candidate, declared, weighed
 from hyperbench_methods.mk.constant_traits import ConstantTraits
 from hyperbench_methods.mk.exact import ExactCandidate, Prior, apparent_min_traits
-from hyperbench_methods.mk.sampled import CONSTANTS, SampledCandidate
+from hyperbench_methods.mk.sampled import CONSTANTS, SampledCandidate, pilot_starts
 
 
 def _affordable_fastest(forest: Forest) -> float | None:
@@ -69,7 +69,7 @@ class Mk(Method):
         None, description="a tree's root: any state, empty, or empty above a stem; by default any, or stem if relaxed"
     )
     chosen_tips: bool = Field(
-        True, description="exact route, relaxed clock: allow for tips that seem chosen for their number of traits"
+        True, description="on a relaxed clock: allow for tips that seem chosen for their number of traits"
     )
     false_positive: float = Field(0, ge=0, lt=0.5, description="chance of recording a change that is not there")
     false_negative: float = Field(0, ge=0, lt=0.5, description="chance of missing a change")
@@ -129,8 +129,7 @@ class Mk(Method):
         rules = parse_rules(self.constraints, records)
         if not isinstance(records, Phylogeny):
             return [TreeFamily(self.reversible is not False, self.noise, rules)]
-        conditions = self.chosen_tips and self.route == "exact"
-        fewest = apparent_min_traits(records.tree.tip_states) if conditions else 0
+        fewest = apparent_min_traits(records.tree.tip_states) if self.chosen_tips else 0
         usual_root: tuple[Root, Root] = ("any", "stem")
         return [
             TreeFamily(reversible, self.noise, rules, relaxed, self.root_state or usual_root[relaxed], fewest * relaxed)
@@ -162,7 +161,7 @@ class Mk(Method):
         self, records: Records, context: Context, family: TreeFamily, others: Sequence[Candidate], to_reach: float
     ) -> Candidate:
         prior = Prior(records, TreeParameters(family.forest(records), family), self.reversible is None)
-        starts = prior.starts(others) if family.relaxed or len(self._families(records)) > 1 else []
+        starts = pilot_starts(prior, others) if family.relaxed or len(self._families(records)) > 1 else []
         return SampledCandidate(prior, starts, self.influence_scale, self.max_iterations, context, to_reach)
 
     def _fit_exactly(
