@@ -101,13 +101,15 @@ def differences(group_fits: Sequence[Fit], pooled: Fit | None, seed: int) -> Dif
 class Culprit(NamedTuple):
     """A group and a trait that account for some of the comparisons which the test flags.
 
-    more: whether the trait wins more races there. others: the groups that it does so against, by their numbers.
+    more: whether the trait wins more races there.
+    others, rivals: the other groups and traits of those comparisons, by their numbers.
     """
 
     group: int
     trait: int
     more: bool
-    others: tuple[int, ...]
+    others: list[int]
+    rivals: list[int]
 
 
 def _culprits(z: Array, flagged: Array, n_groups: int, n_traits: int) -> list[Culprit]:
@@ -134,8 +136,9 @@ def _culprits(z: Array, flagged: Array, n_groups: int, n_traits: int) -> list[Cu
         scores[:, n_groups] = 0  # all the others are no group
         best = np.where(np.isclose(scores, scores.max()), (leaning - leaning[::-1]).round(3), -np.inf).argmax()
         (less, group, trait), covered = np.unravel_index(best, shape), left & (ways == best).any(axis=0)
-        others = np.setdiff1d(np.r_[a[covered], b[covered]], group)
-        found.append(Culprit(int(group), int(trait), not less, tuple(others.tolist())))
+        others = np.setdiff1d(np.r_[a[covered], b[covered]], group).tolist()
+        rivals = np.setdiff1d(np.r_[winner[covered], loser[covered]], trait).tolist()
+        found.append(Culprit(int(group), int(trait), not less, others, rivals))
         left &= ~covered
     return found
 

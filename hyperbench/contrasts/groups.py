@@ -146,7 +146,7 @@ def split(records: Records, column: str) -> Groups:
             "names, put a letter before each."
         )
     n_large = int((counts[named] >= FEWEST).sum())
-    if len(named) > (_MOST_VALUES if n_large > 1 else MOST_PAIRED):
+    if n_large <= MOST_GROUPS and len(named) > (_MOST_VALUES if n_large > 1 else MOST_PAIRED):
         raise Refusal(
             f"{records.source}: {column} has {len(named):,} values ({listing(distinct[named].tolist())}), and only "
             f"{n_large:,} of them have {FEWEST} {records.units}. Give a column of categories, or bin this one."
@@ -162,6 +162,7 @@ def split(records: Records, column: str) -> Groups:
             f"{records.source}: a contrast needs two groups with at least {FEWEST} {records.units} that show an "
             f"order, by gaining one trait and lacking another. Too small: {too_small(left_out)}."
         )
+    _check_limits(records, column, len(kept))  # fewer groups, taken two by two, can make more comparisons
     if len(varying_traits([parts[i] for i in kept])) < 2:
         raise Refusal(f"{records.source}: fewer than two traits vary in these groups, so no order can differ.")
     place = np.full(len(distinct), -1)

@@ -15,6 +15,7 @@ from hyperbench.report.fit_findings import LEFT_OUT, unorderable_traits, with_kn
 from hyperbench.wording import counted, listing
 
 _MOST_NAMED, _MOST_DOUBTS = 5, 6
+_MOST_RIVALS = 2  # a trait that stands out beside more is not compared with each by name
 _NOTABLE = 0.35  # a difference in order that is worth naming even if it is not shown
 _FURTHER = 1.25  # a group with so many times the changes of another is said to have progressed further
 
@@ -59,19 +60,22 @@ def _order_in_carriers(row: Any) -> str:
 
 
 def _readiness(contrast: Contrast, culprit: Culprit) -> str:
-    group, trait, more, others = culprit
+    group, trait, more, others, rivals = culprit
     names = [*map(contrast.label, contrast.fits), "the other groups"]
     than = names[-1] if len(others) == len(names) - 2 > 1 else listing([names[other] for other in others])
-    verb = "lost" if contrast.group_fits[0].records.losses else "gained"
+    verb, noun = ("lost", "losses") if contrast.group_fits[0].records.losses else ("gained", "gains")
     claim = f"{contrast.traits[trait]} is {verb} {'more' if more else 'less'} readily in {names[group]} than in {than}"
+    if len(rivals) <= _MOST_RIVALS:
+        claim += f", compared with {' or '.join(contrast.traits[rival] for rival in rivals)}"
     if contrast.readiness is None:
         return f"{claim}."
-    seen, expected = contrast.readiness.n_gained[group, trait], contrast.readiness.n_expected[group, trait]
-    if (seen > expected) != more:
+    seen, expected = contrast.readiness.n_gained[:, trait], contrast.readiness.n_expected[:, trait]
+    if (seen[group] > expected[group]) != more:  # it is so against some groups only
         return f"{claim}."
-    changes = f"{seen:,.0f} {'losses' if verb == 'lost' else 'gains'} there"
-    effective = ", with relatives counted as such" if contrast.summary["n_clusters"] else ""
-    return f"{claim}: {changes}, against {expected:,.0f} expected at the same stages{effective}."
+    counts = f"{seen[group]:,.0f} {noun} there, against {expected[group]:,.0f} expected at the same stages"
+    if len(seen) == 2:  # the larger of two groups is always near what is expected
+        counts += f", and {seen[1 - group]:,.0f} against {expected[1 - group]:,.0f} in {than}"
+    return f"{claim}: {counts}{' (relatives count as such)' if contrast.summary['n_clusters'] else ''}."
 
 
 def _what_differs(contrast: Contrast) -> Iterator[str]:
@@ -160,8 +164,8 @@ def _small_groups(contrast: Contrast) -> Iterator[str]:
     if borrowing := [contrast.label(group["name"]) for group in summary["groups"] if group["borrows"]]:
         who = listing(borrowing) if len(borrowing) <= _MOST_NAMED else f"{len(borrowing)} of the groups"
         yield (
-            f"The fit for {who} borrows strength from the others: it is the fit to all the groups, with the group's "
-            "own factor on each trait's rate."
+            f"To borrow strength from the others, {who} got the fit to all the groups, with a factor of the group's "
+            "own on each trait's rate."
         )
     if n := summary["n_ungrouped"]:
         yield f"Of the {summary['unit']}, {n:,} had a blank or unknown {summary['column']} and are in no group."

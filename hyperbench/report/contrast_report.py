@@ -82,14 +82,14 @@ def _traits_by_group(page: Page, contrast: Contrast, groups: pd.DataFrame) -> No
     rows = list(dict.fromkeys([*contrast.standing_out, *np.argsort(-groups[unit], kind="stable")]))
     tabled = np.sort(ranked[:_TABLED_TRAITS])
     texts = [
-        ["–" if np.isnan(shares[row, j]) else f"{shares[row, j]:.0%}" + "†" * int(marked[row, j]) for j in tabled]
+        ["–" if np.isnan(shares[row, j]) else f"{100 * shares[row, j]:.0f}" + "†" * int(marked[row, j]) for j in tabled]
         for row in rows
     ]
     first = groups.loc[rows, ["group", unit, "p_adjusted"]].reset_index(drop=True)
-    table = pd.concat([first, pd.DataFrame(texts, columns=[contrast.traits[j] for j in tabled])], axis=1)
+    table = pd.concat([first, pd.DataFrame(texts, columns=[f"{contrast.traits[j]} %" for j in tabled])], axis=1)
     page.table(table, "traits.csv", _SHOWN_GROUPS)
     page.text(
-        f"Each cell is the share of a group's {unit} with the change. † marks a trait that stands out in its group. "
+        f"Each cell is the percentage of a group's {unit} with the change. † marks a trait that stands out in its group. "
         "The groups that stand out come first, and then the largest."
         + (f" These are the {len(tabled)} traits that differ most." if len(tabled) < len(varying) else "")
     )
