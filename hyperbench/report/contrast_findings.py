@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hyperbench.arrays import Array
-from hyperbench.contrasts.contrast import ALL, LEVEL, Contrast, Culprit, inherited
+from hyperbench.contrasts.contrast import LEVEL, Contrast, Culprit, inherited
 from hyperbench.contrasts.groups import FEWEST, SMALL, Size, frequencies, too_small
 from hyperbench.data.clusters import CONSTANTS as CLUSTERS
 from hyperbench.data.scope import scope_of
@@ -182,7 +182,7 @@ def _stages(contrast: Contrast) -> Iterator[str]:
             f"{names[means.argmax()]} has progressed further than {names[means.argmin()]}, with {means.max():.1f} "
             f"changes on average against {means.min():.1f}. That alone is not a difference in order."
         )
-    pairs, names = zip(*contrast.sides, contrast.evidence.variance.max(axis=1), strict=True), [*names, ALL]
+    pairs, names = zip(*contrast.sides, contrast.evidence.variance.max(axis=1), strict=True), [*names, "the others"]
     small = [group["n_effective"] < SMALL for group in contrast.summary["groups"]] + [False]  # they are named already
     if incomparable := [f"{names[a]} and {names[b]}" for a, b, v in pairs if v < 1 and not (small[a] or small[b])]:
         yield (
