@@ -89,7 +89,7 @@ def _traits_by_group(page: Page, contrast: Contrast, groups: pd.DataFrame) -> No
     table = pd.concat([first, pd.DataFrame(texts, columns=[f"{contrast.traits[j]} %" for j in tabled])], axis=1)
     page.table(table, "traits.csv", _SHOWN_GROUPS)
     page.text(
-        f"Each cell is the percentage of a group's {unit} with the change. † marks a trait that stands out in its group. "
+        f"Each cell is the percentage of a group's {unit} with the change. † marks a trait that stands out. "
         "The groups that stand out come first, and then the largest."
         + (f" These are the {len(tabled)} traits that differ most." if len(tabled) < len(varying) else "")
     )
