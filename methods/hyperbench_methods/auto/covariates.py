@@ -45,6 +45,9 @@ class Constants:
     shortest_chain: int = 100  # before it is first tested. It is about two of the longest autocorrelation times
     # On the worst slope. Chains this short often give 1.3 within one mode, and the intervals allow for that.
     r_hat: float = 1.5
+    # Noise of this size is added to the slopes that are tested. With very many records, chains would otherwise run on
+    # to close gaps that no reader could care about, and that the intervals include.
+    negligible_gap: float = 0.03
     annealing_sweeps: int = 24  # for the likelihoods that weigh step against clock
     least_weight: float = 0.01  # of a way of sampling that is kept
     drawn_numbers: float = 4e6  # in the draws that are kept for predictions
@@ -127,7 +130,7 @@ class _Way:
 
     def watched(self, x: Array, rng: np.random.Generator) -> Array:
         slopes = self.likelihood.slopes_of(x)
-        return np.append(slopes, slopes @ self.likelihood.shares)
+        return rng.normal(np.append(slopes, slopes @ self.likelihood.shares), CONSTANTS.negligible_gap)
 
     def _chain(self, number: int) -> Iterator[Array]:
         likelihood = self.likelihood.with_new_paths(np.random.default_rng([self.seed, number]))
