@@ -32,6 +32,9 @@ class Constants:
     # Identical records may be one expanded clone. Of their cluster's weight they get no more than an equal share, or
     # so many times their share of the other clusters.
     most_enrichment: float = 2.0
+    # Nor are they held below this share of all the weight, which decides no order. The limit evens out real
+    # differences between lineages too, and this lets that bias vanish as the data grow.
+    harmless_share: float = 0.002
     # With C clusters, posterior draws also vary the members of each, with up to this / C of the variance that
     # independent records would have. A few clusters alone show too little of the doubt.
     clusters_for_full_doubt: float = 3.0
@@ -216,7 +219,7 @@ class _Variants:
         elsewhere = np.bincount(self.content, weights)[self.content] - weights
         expected = totals[cluster] * elsewhere / np.maximum(totals.sum() - totals[cluster], 1)
         limits = np.maximum(CONSTANTS.most_enrichment * expected, (totals / self.sizes)[cluster])
-        limited = np.zeros(len(cluster), np.bool_)
+        limits, limited = limits.clip(CONSTANTS.harmless_share * totals.sum()), np.zeros(len(cluster), np.bool_)
         while (over := weights > limits * (1 + 1e-9)).any():
             limited |= over
             left = totals - np.bincount(cluster, limits * limited)

@@ -16,6 +16,7 @@ DESIGNS = {
     "100 radiations": partial(radiations, n_clusters=100, n_records=2000),
     "12 radiations": partial(radiations, n_clusters=12, n_records=1000),
     "30 lineages": partial(lineages, n_clusters=30, n_records=2000),
+    "300 lineages": partial(lineages, n_clusters=300, n_records=20_000, spread=1),
     "4 lineages": partial(lineages, n_clusters=4, n_records=1000, spread=1),
     "2 lineages": partial(lineages, n_clusters=2, n_records=1000, spread=1),
 }
@@ -53,7 +54,22 @@ def test_coverage(design, record):
     assert held >= 0.9
 
 
-@pytest.mark.parametrize("route", ROUTES)
+def test_the_bootstrap_of_clusters_does_as_well_as_that_of_unrelated_records(record):
+    """At a fixed penalty a bootstrap leaves out the shrinkage, so it falls short of 90% without relatives too."""
+    design, method, settings = ROUTES["bootstrap"]
+    rows = []
+    for seed in range(30):
+        (records, true), (unrelated, its_truth) = design(seed), lineages(seed, 1, 500, spread=0)
+        cases = (records, true), (as_independent(records), true), (as_independent(unrelated), its_truth)
+        rows.append([coverage(hyperbench.fit(data, method, jobs=1, **settings), truth)[0] for data, truth in cases])
+    held, if_ignored, of_unrelated = np.mean(rows, axis=0)
+    record(
+        "bootstrap", f"{of_unrelated:.1%}, as on unrelated records", f"{held:.1%}", f"{if_ignored:.1%} without clusters"
+    )
+    assert held > if_ignored and held >= of_unrelated - 0.05
+
+
+@pytest.mark.parametrize("route", [name for name in ROUTES if name != "bootstrap"])
 def test_coverage_of_other_routes(route, record):
     design, method, settings = ROUTES[route]
     fits = ((hyperbench.fit(records, method, jobs=1, **settings), true) for records, true in map(design, range(12)))
