@@ -146,12 +146,11 @@ def test_copies_of_one_record_give_the_fit_to_independent_records():
 
 
 def test_intervals_hold_the_truth_only_if_the_clones_are_known():
-    held = []
-    for seed in range(4):
-        records, true = clones(seed, 40, 3000, n_traits=4, relatedness=1, sampling="clock")
-        fits = (hyperbench.fit(data, jobs=1, draws=60) for data in (records, as_independent(records)))
-        held.append([coverage(fit, true)[0] for fit in fits])
-    known, ignored = np.mean(held, axis=0)
+    cases = [clones(seed, 40, 3000, n_traits=4, relatedness=1, sampling="clock") for seed in range(12)]
+    known = np.mean([coverage(hyperbench.fit(records, jobs=1), true)[0] for records, true in cases])
+    ignored = np.mean(
+        [coverage(hyperbench.fit(as_independent(records), jobs=1), true)[0] for records, true in cases[:4]]
+    )
     assert known >= 0.9 and ignored < 0.8
 
 
