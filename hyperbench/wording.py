@@ -1,11 +1,10 @@
 """Counts, lists, times, machines and the sources of intervals, in words."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from hyperbench.arrays import Array
+if TYPE_CHECKING:  # `--help` imports this module, and must not wait for numpy
+    from hyperbench.arrays import Array
 
 ARROW = " → "
 MOST_NAMED = 12  # traits or orders in one finding
@@ -29,9 +28,10 @@ def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:
     return separator.join(texts[:most]) + more
 
 
-def trait_list(traits: Sequence[str], chosen: Array) -> str:
+def trait_list(traits: Sequence[str], chosen: "Array") -> str:
     """The traits that a mask or a list of indices chooses."""
-    return first_few(np.array(traits, object)[chosen].tolist(), MOST_NAMED)
+    indices = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+    return first_few([traits[index] for index in indices], MOST_NAMED)
 
 
 def listing(names: Sequence[object]) -> str:
