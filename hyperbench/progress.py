@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hyperbench import parallel
+
 _LEAST_SHARE = 0.01  # that must be done before the time left is guessed
 
 
@@ -22,6 +24,7 @@ class Phase:
 
     def __call__(self, amount: float = 1) -> None:
         self.done += amount
+        parallel.checkpoint()
 
 
 _active: list[Phase] = []

@@ -4,9 +4,9 @@ from graphlib import TopologicalSorter
 from support import ROOT
 
 # A part may import only those before it.
-LAYERS = """errors arrays wording progress machine memory stored data io kernels trellis histories observation models
-simulation likelihood plugins inference metrics results fitting prediction contrasts tables experiment
-report plot api cli"""
+LAYERS = """errors arrays wording parallel progress machine memory stored data io kernels trellis histories
+observation models simulation likelihood plugins inference metrics results fitting prediction
+contrasts tables experiment report plot api cli"""
 
 
 def imports(path):

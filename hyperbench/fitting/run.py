@@ -13,7 +13,7 @@ import numpy as np
 from numba.core import event
 from threadpoolctl import threadpool_limits
 
-from hyperbench import machine, memory, progress
+from hyperbench import machine, memory, parallel, progress
 from hyperbench.arrays import Array, derive_seed, evenly
 from hyperbench.data.clusters import effective_records, merged, n_clusters, record_weights
 from hyperbench.data.covariates import Covariates
@@ -70,6 +70,13 @@ def fit_method(
 
     A method for snapshots is given the final states of records that show an order. The fit keeps the records whole.
     """
+    with parallel.sharing(threads):
+        return _fit_method(name, method, records, seed, threads, announce)
+
+
+def _fit_method(
+    name: str, method: Method, records: Records, seed: int, threads: int, announce: Callable[[str], None]
+) -> Fit:
     usable = method.usable(records)
     if reason := method.skip(usable):
         raise Refusal(reason)
