@@ -48,6 +48,15 @@ def describe_draws(source: str) -> str:
     return " and ".join(_DRAWS.get(part, part) for part in source.split(" and "))
 
 
+def describe_remedy(settings: Mapping[str, Any]) -> str:
+    """The command that should make a fit converge, given its diagnostics' `remedy`."""
+    options = " ".join(
+        f"--set {name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in settings.items()
+    )
+    simpler = "" if all(name.startswith("max_") for name in settings) else ", which fits a simpler model"
+    return f"To make it converge, run the same `hyperbench fit` command with `{options}`{simpler}."
+
+
 def machine(about: Mapping[str, Any]) -> str:
     """A summary's "machine"."""
     versions = ", ".join(f"{name} {version}" for name, version in about["versions"].items())

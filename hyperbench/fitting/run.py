@@ -98,7 +98,7 @@ def _fit_method(
     announce("scoring")
     with progress.phase("Summing up"):
         (dynamics, draws, matrices), first = _pool(outcomes), outcomes[0].estimate
-        results = _results(method, weighed, outcomes, matrices)
+        results = _results(asked, method, weighed, outcomes, matrices)
     summary = {
         "format_version": FORMAT_VERSION,
         "method": name,
@@ -317,10 +317,13 @@ def _sampling_weights(dynamics: Dynamics) -> dict[str, float]:
     return {str(way): round(float(weights[ways == way].sum()), 9) for way in np.unique(ways)[::-1]}
 
 
-def _results(method: Method, records: Records, outcomes: list[_Outcome], matrices: dict[str, Array]) -> dict[str, Any]:
+def _results(
+    asked: Method, method: Method, records: Records, outcomes: list[_Outcome], matrices: dict[str, Array]
+) -> dict[str, Any]:
     """The summary's entries on how the fit went, which are worked out off the clock.
 
     With several trees they are those of the first, but convergence is that of the first which did not converge.
+    `method` did the work, but a remedy must be in the settings of the method that was `asked` for.
     """
     first = outcomes[0].estimate
     worst = next((outcome.estimate for outcome in outcomes if not outcome.estimate.converged), first)
@@ -341,6 +344,7 @@ def _results(method: Method, records: Records, outcomes: list[_Outcome], matrice
         max_start_spread=matrices["start_spread"].max() if "start_spread" in matrices else None,
         max_tree_spread=matrices["tree_spread"].max() if "tree_spread" in matrices else None,
         unconverged_resamples=sum(unconverged) if unconverged else None,
+        remedy={} if worst.converged else asked.remedy(records, worst),
         **_optimum(method, first, records, likelihood["log_likelihood"]),
     )
     return {

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -48,6 +48,11 @@ class AnyWidth(Method):
     def for_warm_up(self) -> Self | None:
         quick = super().for_warm_up()
         return quick.model_copy(update={"max_iterations": 8}) if quick and self.likelihood == "sampled" else quick
+
+    def remedy(self, records: Records, estimate: Estimate) -> dict[str, Any]:
+        """More iterations do not help chains that are in different modes. A stronger penalty leaves fewer modes."""
+        penalty = estimate.chosen.get("penalty")
+        return super().remedy(records, estimate) or ({"penalty": float(f"{4 * penalty:.2g}")} if penalty else {})
 
     def takes_any_width(self, records: Records) -> bool:
         return self.likelihood != "exact" and sweep_seconds(records, RateFamily(noise=self.noise)) <= MOST_SECONDS

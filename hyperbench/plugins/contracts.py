@@ -229,6 +229,19 @@ class Method(Plugin):
             )
         return " ".join(sentences) or None
 
+    def remedy(self, records: Records, estimate: Estimate) -> dict[str, Any]:
+        """The settings to change so that a fit which did not converge will. By default its limit is raised.
+
+        A limit that was lowered goes back to its default, since chains that are cut short seem to disagree.
+        """
+        fields = type(self).model_fields
+        limit = estimate.stop_reason if estimate.stop_reason in fields else "max_iterations"
+        if not (given := getattr(self, limit, None)):
+            return {}
+        if given < (fields[limit].default or 0):
+            return {limit: fields[limit].default}
+        return {limit: 10 * given} if limit == estimate.stop_reason else {}
+
     def fingerprint(self) -> str:
         """A hash of whatever decides the result besides the settings and the plugin's Python source."""
         return ""

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from hyperbench.results.fit import Fit
-from hyperbench.wording import counted
+from hyperbench.wording import counted, describe_remedy
 
 _LARGE_SPREAD = 0.1  # of a probability between equally good fits, as in the fit's findings
 log = logging.getLogger(__name__)
@@ -14,6 +14,8 @@ def _cautions(fit: Fit) -> Iterator[str]:
     summary, diagnostics = fit.summary, fit.diagnostics
     if not summary["converged"]:
         yield f"The fit did not converge ({summary['stop_reason']}), so these probabilities may be wrong."
+    if diagnostics.remedy:
+        yield describe_remedy(diagnostics.remedy)
     if diagnostics.unconverged_resamples:
         yield f"Of the refits behind the fit's intervals, {diagnostics.unconverged_resamples:,} did not converge."
     if (diagnostics.max_start_spread or 0) > _LARGE_SPREAD:

@@ -13,7 +13,7 @@ from hyperbench.report.order_findings import change_verb, order_findings
 from hyperbench.report.tree_findings import tree_findings
 from hyperbench.results.fit import Fit
 from hyperbench.results.supported import among_varying
-from hyperbench.wording import counted, describe_draws, seconds, trait_list
+from hyperbench.wording import counted, describe_draws, describe_remedy, seconds, trait_list
 
 LEFT_OUT = "left out of the findings and figures"
 
@@ -92,12 +92,12 @@ def _convergence(fit: Fit) -> Iterator[str]:
         yield f"The fit converged after {effort}."
     else:
         yield "The fit did NOT converge, so its probabilities may be wrong."
-        why = (
-            f"at the limit {reason}, which you can raise" if reason in summary["settings"] else f'reporting "{reason}"'
-        )
+        why = f"at the limit {reason}" if reason in summary["settings"] else f'reporting "{reason}"'
         yield f"It stopped after {effort}, {why}."
         if mixing and (reason == "chains disagree" or _disagree(mixing)):
             yield "Independent runs of the sampler (chains) disagree, so another seed may give other results."
+        if diagnostics.remedy:
+            yield describe_remedy(diagnostics.remedy)
     if mixing and mixing.disagreement is not None:
         yield f"The probabilities from independent chains differ by up to {mixing.disagreement:.3f}."
     if mixing and mixing.r_hat is not None:

@@ -33,6 +33,7 @@ class Diagnostics(BaseModel, frozen=True):
     max_start_spread: float | None = None
     max_tree_spread: float | None = None
     unconverged_resamples: int | None = None
+    remedy: dict[str, Any] = {}
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> "Diagnostics":
@@ -49,7 +50,7 @@ class Diagnostics(BaseModel, frozen=True):
     @classmethod
     def column_names(cls) -> list[str]:
         """The numbers that also stand at the top of summary.json, and in runs.csv."""
-        not_numbers = ("baseline", "sampling_weights", "tree_models", "trace_note", "mixing", "other_rules")
+        not_numbers = ("baseline", "sampling_weights", "tree_models", "trace_note", "mixing", "other_rules", "remedy")
         names = [*cls.model_fields, *(field.name for field in fields(Mixing))]
         return [name for name in names if name not in not_numbers]
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,8 @@ import pytest
 import hyperbench
 from hyperbench import Draws, Estimate, Flow, Method, Mixing, Mixture, OnClock, Pairs, PartialOrders, Rates, tables
 from hyperbench.data.scope import scope_of
+from hyperbench.plugins import registry
+from hyperbench.plugins.contracts import TreeModel
 from hyperbench.report.fit_findings import fit_findings as findings
 from hyperbench.report.order_findings import whole_paths_note
 from hyperbench.results.supported import among_varying, covering
@@ -182,6 +186,31 @@ def test_a_sampler_that_did_not_converge_says_whether_its_chains_disagree(gap, r
     first = given(race(4, 2, 0), [], SEEN, converged=False, mixing=Mixing(gap, r_hat, 12)).findings[0]
     assert first.startswith("The fit did NOT converge") and ("(chains) disagree" in first) == disagree
     assert f"up to {gap:.3f}" in first and f"is {r_hat:.2f}" in first
+
+
+@pytest.mark.parametrize("method", ["auto", "hyperhmm"])
+def test_a_fit_that_did_not_converge_names_a_command_that_does(method):
+    short = hyperbench.fit(SEEN, method, max_iterations=1)
+    name, value = re.search(r"`hyperbench fit` command with `--set (\w+)=(\d+)`\.", short.findings[0]).groups()
+    again = hyperbench.fit(SEEN, method, **{name: int(value)})
+    assert not short.summary["converged"] and again.summary["converged"] and not again.diagnostics.remedy
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason", "heaviest", "remedy"),
+    [
+        ({}, "max_iterations", (True, True), {"max_iterations": 50_000}),
+        ({"max_iterations": 600}, "chains disagree", (True, True), {"max_iterations": 5000}),
+        ({}, "chains disagree", (True, True), {"penalty": 4, "reversible": False}),
+        ({}, "chains disagree", (False, True), {"penalty": 4, "clock": "strict"}),
+        ({"penalty": 4, "reversible": False}, "chains disagree", (True, False), {"penalty": 16}),
+    ],
+)
+def test_chains_that_stay_apart_on_a_tree_are_offered_a_simpler_model(settings, reason, heaviest, remedy):
+    records = hyperbench.simulate("random-pairwise", kind="tree", n_traits=3, n_records=20).records
+    estimate = Estimate(race(0, 0, 0), False, reason, tree_models=(TreeModel(*heaviest, 1.0, None),))
+    assert registry.methods.create("auto", settings).remedy(records, estimate) == remedy
+    assert registry.methods.create("auto", settings | remedy).skip(records) is None
 
 
 @pytest.mark.parametrize(("method", "draws"), [("auto", "posterior"), ("hyperhmm", "bootstrap")])

@@ -106,6 +106,14 @@ class Auto(RidgeMethod, AnyWidth):
             return self.likelihood != "exact"
         return self.strength is None and super().takes_any_width(records)
 
+    def remedy(self, records: Records, estimate: Estimate) -> dict[str, Any]:
+        if not self._needs_mk(records):
+            return super().remedy(records, estimate)
+        changes = Method.remedy(self, records, estimate) or self._mk().remedy(records, estimate)
+        if scale := changes.pop("influence_scale", None):
+            changes["penalty"] = round(scale**-2)
+        return changes
+
     def for_warm_up(self) -> Any:
         return super().for_warm_up().model_copy(update={"draws": min(self.draws, 2), "folds": 2, "max_iterations": 3})
 

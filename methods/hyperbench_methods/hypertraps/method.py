@@ -61,6 +61,9 @@ class HyperTraPS(HiddenMethod):
             return "unknown values, error rates and constraints need likelihood=exact or kernel=auto"
         return super().skip(records)
 
+    def remedy(self, records: Records, estimate: Estimate) -> dict[str, Any]:
+        return super().remedy(records, estimate) or ({} if self.max_seconds else {"max_seconds": 10 * _DEFAULT_SECONDS})
+
     def for_warm_up(self) -> Any:
         budget = {"max_iterations": 20, "max_seconds": None, "fold_seconds": None, "paths": 20}
         return (

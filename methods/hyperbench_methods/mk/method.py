@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field
@@ -120,6 +120,19 @@ class Mk(Method):
 
     def takes_any_width(self, records: Records) -> bool:
         return True
+
+    def remedy(self, records: Records, estimate: Estimate) -> dict[str, Any]:
+        """Chains stay apart where the data allow several explanations, and a simpler model has fewer.
+
+        Traits that come together, as on a plasmid, are fitted alike by huge influences in either direction, or by fast
+        gains and losses. Losses are kept in series, and where a strict clock needs them, since they are then real.
+        """
+        if longer := super().remedy(records, estimate):
+            return longer
+        simpler: dict[str, Any] = {"influence_scale": max(min(self.influence_scale or 1, 1) / 2, 0.01)}
+        for heaviest in estimate.tree_models[:1]:
+            simpler |= {"clock": "strict"} if heaviest.reversible and not heaviest.relaxed else {"reversible": False}
+        return {name: value for name, value in simpler.items() if value != getattr(self, name)}
 
     def for_warm_up(self) -> Self:
         return self.model_copy(update={"bootstrap": 0, "constraints": (), "max_iterations": 2, "draws": 2})
