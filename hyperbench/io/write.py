@@ -17,13 +17,19 @@ from hyperbench.io.values import guard
 def _table(records: Records, columns: dict[str, Array], states: Array, suffix: str) -> str:
     out = io.StringIO()
     writer = csv.writer(out, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
-    writer.writerow([*columns, *map(guard, records.traits)])
-    writer.writerows([*keys, *bits] for *keys, bits in zip(*columns.values(), records.bits(states), strict=True))
+    names, rows = list(map(guard, records.traits)), records.bits(states)
+    if records.clusters is not None:
+        columns = columns | {"cluster": records.clusters + 1}
+    if isinstance(records, Pairs) and not isinstance(records, Phylogeny):
+        names = [f"{side}.{trait}" for side in ("ancestor", "descendant") for trait in records.traits]
+        rows = [before + after for before, after in zip(records.bits(records.ancestors), rows, strict=True)]
+    writer.writerow([*columns, *names])
+    writer.writerows([*keys, *bits] for *keys, bits in zip(*columns.values(), rows, strict=True))
     return out.getvalue()
 
 
 def to_text(records: Records, suffix: str) -> str:
-    """Bit strings for pairs, and for snapshots unless the suffix is .csv or .tsv. Otherwise a table."""
+    """Bit strings for unclustered pairs, and for such snapshots unless the suffix is .csv or .tsv. Else a table."""
     if isinstance(records, PartialOrders):
         raise Refusal(
             f"{records.source} holds partial orders, and a table of its final states would lose them. Give its name to "
@@ -32,7 +38,8 @@ def to_text(records: Records, suffix: str) -> str:
     if isinstance(records, Phylogeny):
         tree = records.tree
         return _table(records, {"id": np.array([guard(str(name)) for name in tree.tip_names])}, tree.tip_states, suffix)
-    if isinstance(records, Pairs) or (not records.shows_order and suffix not in (".csv", ".tsv")):
+    as_bits = isinstance(records, Pairs) or (not records.shows_order and suffix not in (".csv", ".tsv"))
+    if as_bits and records.clusters is None:
         return write_bits(records)
     owners = records.owners
     columns = {"id": owners + 1}
@@ -71,6 +78,8 @@ def to_files(records: Records, path: Path) -> tuple[dict[Path, bytes], list[str]
             raise Refusal(f"{path}: name the table of tips, such as tips.csv. The tree is written beside it.")
         files[path.with_suffix(".nwk")] = to_newick(records.tree).encode()
         options += ["--tree", str(path.with_suffix(".nwk"))]
+    if records.clusters is not None:
+        options += ["--cluster", "cluster", *(["--pairs", "ancestor.*,descendant.*"] * isinstance(records, Pairs))]
     if records.losses:
         options.append("--losses")
     return files, options

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -118,6 +119,16 @@ def test_other_files_are_never_overwritten(tmp_path, cli):
 def test_refused_arguments(arguments, words, cli, tmp_path):
     outcome = cli("fit", *arguments, "--out", tmp_path / "out")
     assert outcome.status == 2 and words in outcome.err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv"])
+@pytest.mark.parametrize("kind", ["snapshots", "pairs", "series"])
+def test_simulated_clones_read_back_with_the_options_that_are_named(kind, suffix, cli, tmp_path):
+    settings, path = {"n_records": 40, "kind": kind, "clones": 7}, tmp_path / f"d{suffix}"
+    said = cli("simulate", "logic", *(f"--set={name}={value}" for name, value in settings.items()), "--out", path).out
+    words = shlex.split(said.partition("Read it with ")[2].strip().removesuffix("."))
+    records = hyperbench.read(path, **{name[2:]: value for name, value in zip(words[::2], words[1::2], strict=True)})
+    assert records.digest == hyperbench.simulate("logic", **settings).records.digest and records.clusters.max() == 6
 
 
 @pytest.mark.parametrize("suffix", [".txt", ".csv", ".tsv"])
