@@ -31,7 +31,7 @@ def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:
 def trait_list(traits: Sequence[str], chosen: "Array") -> str:
     """The traits that a mask or a list of indices chooses."""
     indices = chosen.nonzero()[0] if chosen.dtype == bool else chosen
-    return first_few([traits[index] for index in indices], MOST_NAMED)
+    return first_few([traits[index] for index in indices.tolist()], MOST_NAMED)
 
 
 def listing(names: Sequence[object]) -> str:

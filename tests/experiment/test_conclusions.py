@@ -137,7 +137,8 @@ def test_a_comparison_reports_its_scores_against_observed_orders(tmp_path, cli, 
     assert " ".join(report.findings).count("tossing a coin") == 1
     written = pd.read_csv(tmp_path / "out/observed_scores.csv")
     pd.testing.assert_frame_equal(written, report.observed_scores, check_dtype=False)
-    assert written.log_loss[written.method == "uniform"].tolist() == pytest.approx([np.log(2)] * 2)
+    # Shown the orders, a guess of one half counts as 8 records beside the 15 training carriers, which all agree.
+    assert written.log_loss[written.method == "uniform"].tolist() == pytest.approx(-np.log([1 / 2, 19 / 23]), abs=1e-3)
     page = (tmp_path / "out/report.md").read_text()
     assert "30 pairs in 30 individuals" in page and page.count("| observed-counts (control) |") == 4
     assert (tmp_path / "out/figures/observed-with-orders.png").exists()

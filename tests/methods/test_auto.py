@@ -216,6 +216,9 @@ def test_on_a_tree_every_other_setting_reaches_mk(by_kind):
         "reversible": False,
         "bootstrap": 3,
         "draws": 0,
+        "clock": "relaxed",
+        "root_state": "empty",
+        "chosen_tips": False,
     }
     auto = methods.create("auto", shared | {"likelihood": "sampled", "penalty": 4})
     assert auto.for_records(by_kind["tree"]).model_dump() == shared | {"route": "sampled", "influence_scale": 0.5}

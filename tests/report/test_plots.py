@@ -154,7 +154,7 @@ def test_panels_side_by_side_share_their_scale_and_key():
 
 def test_a_notebook_shows_the_findings_as_text(fit):
     shown = fit._repr_html_()
-    assert "&lt;b&gt;first&lt;/b&gt; before middle" in shown and "<b>" not in shown
+    assert "gained first is &lt;b&gt;first&lt;/b&gt;" in shown and "<b>" not in shown
 
 
 @pytest.mark.parametrize(("losses", "state"), [(False, "B + C"), (True, "lost B + C")])

@@ -68,7 +68,8 @@ def group_map(
     """A disc at each group's place, (groups, 2). The marked ones are red, and are the first to get their names."""
     figure, (ax,) = style.panels(1, 6.5, 5.5)
     colours = np.where(np.isin(np.arange(len(names)), marked), RED, BLUE)
-    ax.scatter(*places.T, 12 + 110 * sizes / sizes.max(), colours, alpha=0.7, edgecolors="white", linewidths=0.5)
+    areas = 12 + 110 * sizes / sizes.max()
+    ax.scatter(places[:, 0], places[:, 1], s=areas, c=colours, alpha=0.7, edgecolors="white", linewidths=0.5)
     low, high = np.minimum(places.min(axis=0), -_LEAST_REACH), np.maximum(places.max(axis=0), _LEAST_REACH)
     span, centre = 1.25 * ((high - low) / [6, 5]).max() * np.array([6, 5]), (low + high) / 2
     ax.set(xlim=centre[0] + np.array([-0.5, 0.5]) * span[0], ylim=centre[1] + np.array([-0.5, 0.5]) * span[1])

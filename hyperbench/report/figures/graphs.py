@@ -120,8 +120,9 @@ def partial_order(before: Array, traits: Sequence[str], dashed: Array) -> View:
 
     def draw(ax: Axes, _: float) -> None:
         for arrow, chain in zip(arrows, chains, strict=True):
-            look = {"color": INK, "lw": 0.8, "alpha": 0.75, "ls": "--" if dashed[chain[0], chain[-1]] else "-"}
-            ax.add_patch(FancyArrowPatch(path=arrow, arrowstyle="-|>", mutation_scale=9, **look))
+            patch = FancyArrowPatch(path=arrow, arrowstyle="-|>", mutation_scale=9, color=INK, lw=0.8, alpha=0.75)
+            patch.set_linestyle("--" if dashed[chain[0], chain[-1]] else "-")
+            ax.add_patch(patch)
         for label, place in zip(labels, places, strict=False):  # the waypoints come last, and have no box
             ax.add_patch(Rectangle(place - box / 2, *box, fc="#eaf1f9", ec=BLUE, lw=0.8))
             ax.text(place[0], place[1], label, ha="center", va="center", parse_math=False)
