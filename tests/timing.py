@@ -1,6 +1,10 @@
 """What the benchmarks share."""
 
 import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,6 +14,20 @@ import hyperbench
 
 def peer(variable):
     return os.environ.get(variable) or pytest.skip(f"set {variable} to the peer's program")
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak: int  # bytes
+    processor_seconds: float
+
+
+def whole_process(*arguments, python=sys.executable, **variables):
+    begun = time.perf_counter()
+    process = subprocess.Popen([python, *arguments], env=os.environ | variables, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return Usage(time.perf_counter() - begun, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
 def median(key, repeats, *arguments, **settings):

@@ -1,10 +1,6 @@
 """make targets: what a user waits for, against the imports that any such program needs. No assertion is about time."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -13,18 +9,10 @@ import pytest
 from hyperbench.experiment.observed import CONTROLS
 from hyperbench.plugins import registry
 from hyperbench.wording import seconds
+from timing import whole_process
 
 BOOTSTRAP = "fit ovarian --method hyperhmm --set bootstrap=100"
 IMPORTS = "numba, pandas, seaborn"
-
-
-def whole_process(*arguments, **variables):
-    """Its seconds, and its peak memory in bytes."""
-    begun = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], env=os.environ | variables, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - begun, usage.ru_maxrss * 1024
 
 
 @pytest.mark.parametrize(
@@ -34,8 +22,9 @@ def whole_process(*arguments, **variables):
         (f"{BOOTSTRAP} --no-report", "numba, pandas", "", 5, "2×"),
         (BOOTSTRAP, IMPORTS, "empty", 3, "5×"),
         ("fit ovarian", IMPORTS, "", 5, "2.5×"),
-        ("compare ovarian", IMPORTS, "", 3, "12×"),
-        ("compare ovarian, without hypertraps", IMPORTS, "", 1, "12×"),
+        ("fit ovarian", IMPORTS, "empty", 3, "5×"),
+        ("compare ovarian", IMPORTS, "", 3, "10×"),
+        ("compare ovarian, without hypertraps", IMPORTS, "", 1, "10×"),
     ],
 )
 def test_against_the_imports(command, imports, cache, repeats, target, record, tmp_path):
@@ -50,7 +39,7 @@ def test_against_the_imports(command, imports, cache, repeats, target, record, t
 
     if not cache:
         ours("first")
-    rounds = [[whole_process("-c", f"import {imports}")[0], *ours(k)] for k in range(repeats)]
+    rounds = [[whole_process("-c", f"import {imports}").seconds, *ours(k)[:2]] for k in range(repeats)]
     theirs, own, peak = np.median(rounds, axis=0)
     out = tmp_path / "out0"
     assert (out / "report.html").exists() == ("--no-report" not in command)
@@ -66,9 +55,9 @@ def test_against_the_imports(command, imports, cache, repeats, target, record, t
 def test_memory_at_24_traits(record, tmp_path):
     data, out, program = tmp_path / "double.txt", tmp_path / "out", ("-m", "hyperbench")
     whole_process(*program, "simulate", "double", "--set", "n_traits=24", "--set", "copies=2", "--out", data)
-    elapsed, peak = whole_process(*program, "fit", data, "--method", "hyperhmm", "--out", out)
+    elapsed, peak, _ = whole_process(*program, "fit", data, "--method", "hyperhmm", "--out", out)
     summary = json.loads((out / "summary.json").read_text())
     assert summary["converged"]
     (out / "fit.npz").unlink()
     detail = f"{seconds(elapsed)}, of which the fit {seconds(summary['fit_seconds'])}"
-    record("peak memory of `fit --method hyperhmm` on double, L = 24", "at most 2.5 GB", f"{peak / 1e9:.2f} GB", detail)
+    record("peak memory of `fit --method hyperhmm` on double, L = 24", "at most 2.4 GB", f"{peak / 1e9:.2f} GB", detail)
