@@ -4,7 +4,7 @@ description: >
   strict clock and for a method on reconstructed pairs. Each truth is an L² model of 5 traits, on a Yule tree of
   height 1. In an era, nothing changes until the last 15% of the time. Chosen tips are those of an era that have at least
   two traits. In bursts, each branch has a random pace. A plasmid brings two traits at once. A seed has the same truth in
-  every setting, so the datasets are not independent, as the ranking's tests take them to be.
+  every setting, so the ranking's units are the seeds.
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 timeout_seconds: 600
 metrics: [ordering_distance, precedence_distance, carrier_order_distance]
@@ -13,6 +13,7 @@ datasets:
   - &truth
     name: random-pairwise
     label: losses
+    study: trees
     kind: tree
     n_traits: 5
     n_records: 1000

@@ -28,6 +28,20 @@ TestCohort = Literal[
     "Lu", "Ov", "Ov_drv", "Col_msi", "Col_mss", "Col_msi_co", "Col_mss_co", "GBM_CNA", "GBM_mo", "GBM_coo",
     "BRCA_ba_s", "BRCA_he_s",
 ]  # fmt: skip
+# The tables that describe one group of patients, by that study. The three of glioblastoma are TCGA's, as the dataset
+# `glioblastoma` is. all_pa pools the patients of Col_pa, GBM_pa and Pan_pa: its counts are the sums of theirs.
+_STUDIES = {
+    "lung": ("Lu",),
+    "ovary": ("Ov", "Ov_drv"),
+    "colon, unstable": ("Col_msi", "Col_msi_co"),
+    "colon, stable": ("Col_mss", "Col_mss_co"),
+    "glioblastoma": ("GBM_CNA", "GBM_mo", "GBM_coo"),
+    "breast, basal": ("BRCA_ba_s",),
+    "breast, HER2": ("BRCA_he_s",),
+    "atypical CML": ("ACML", "ACML_co"),
+    "colon, glioblastoma and pancreas": ("Col_ge", "Col_pa", "GBM_ge", "GBM_pa", "Pan_ge", "Pan_pa", "all_pa"),
+    "ovarian": ("Ov_CNV",),
+}
 
 
 def _commonest(records: Records, n_traits: int) -> Records:
@@ -61,6 +75,7 @@ class TcgaLung(Real):
     n_traits: int = Field(9, ge=1, le=26, description="keep so many of the most often altered genes")
 
     citation: ClassVar[str] = "The TCGA Research Network, as distributed with ComplexHeatmap (Zuguang Gu; MIT licence)"
+    study = "tcga-lung"
 
     def load(self, seed: int) -> Data:
         return Data(_commonest(read_records(Path(__file__).parent / "tcga-lung.csv", ReadOptions()), self.n_traits))
@@ -71,6 +86,7 @@ class Ovarian(Public):
 
     files = ("ovarian-cgh-header.csv",)
     citation = "Knutsen et al. 2005, Genes Chromosomes Cancer 44:52"
+    study = "ovarian"
 
     def read(self, *paths: Path) -> Records:
         return read_records(paths[0], ReadOptions())
@@ -87,6 +103,7 @@ class Tuberculosis(_OnTree):
     """Resistance to 10 drugs on a phylogeny of 395 isolates (427 pairs)."""
 
     files = ("tuberculosis-v5-header-19-29.csv", "ng.2878-S2.txt")
+    study = "tuberculosis"
     citation = _CASALI
 
 
@@ -94,6 +111,7 @@ class TuberculosisGenes(_OnTree):
     """Mutations at 19 resistance loci on the same phylogeny (264 pairs)."""
 
     files = ("tuberculosis-v5-header-29-limit-19.csv", "ng.2878-S2.txt")
+    study = Tuberculosis.study
     citation = _CASALI
 
 
@@ -156,10 +174,11 @@ class Glioblastoma(_RMatrix):
     """261 glioblastomas by 20 gene alterations (snapshots)."""
 
     files = ("Glioblastoma.rds",)
+    study = "glioblastoma"
 
 
 class CancerCohort(Public):
-    """One of 22 cancer cohorts, of 27 to 594 tumours by 3 to 192 alterations (snapshots)."""
+    """One of 22 tables of cancer cohorts, of 27 to 594 tumours by 3 to 192 alterations (snapshots)."""
 
     cohort: Literal[DesignCohort, TestCohort] = Field("all_pa", description="the first ten are design sets")
     n_traits: int | None = Field(None, ge=1, description="keep at most so many of the commonest traits")
@@ -170,6 +189,14 @@ class CancerCohort(Public):
     @property
     def role(self) -> Literal["design", "test"]:
         return "test" if self.cohort in get_args(TestCohort) else "design"
+
+    @property
+    def study(self) -> str:  # type: ignore[override]
+        return next(study for study, cohorts in _STUDIES.items() if self.cohort in cohorts)
+
+    @property
+    def overlap(self) -> str:
+        return self.study if self.study == Glioblastoma.study else ""
 
     def read(self, *paths: Path) -> Records:
         import rdata
@@ -209,6 +236,7 @@ class Aml(Public):
 
     files = ("cancer-srcs.csv", "cancer-dests.csv")
     citation = "Morita et al. 2020, Nat Commun 11:5327"
+    study = "aml"
 
     def read(self, *paths: Path) -> Records:
         before, after = (read_records(path, ReadOptions()).states for path in paths)

@@ -203,12 +203,8 @@ def _rankings(results: Results, scores: pd.DataFrame) -> Iterator[ranking.Rankin
         runs = scored.assign(loss=scored.log_loss, unconverged=~scored.converged, unfinished=False)
         if len(unfinished):
             runs = pd.concat([runs, unfinished.assign(loss=np.inf, unconverged=False, unfinished=True)])
-        runs["study"] = [results.cases[case].get("study") or results.cases[case]["family"] for case in runs.case]
         methods = list(dict.fromkeys([*results.methods, *CONTROLS]))
-        for group, cases in ranking.dataset_groups(results, {*runs.case}).items():
-            outcomes = ranking.outcomes_by(runs[runs.case.isin(cases)], "study", methods)
-            if ranked := ranking.rank(outcomes, f"{ORDER_LOG_LOSS} ({setting})", group, "study"):
-                yield ranked
+        yield from ranking.rank_groups(results, runs, f"{ORDER_LOG_LOSS} ({setting})", methods)
 
 
 def observed_orders(results: Results) -> Observed | None:

@@ -224,10 +224,12 @@ def _method(method: Variant, local: registry.LocalFiles) -> dict[str, Any]:
 
 
 def _case(dataset: Variant, data: Data | Result, local: registry.LocalFiles) -> dict[str, Any]:
+    declared = dataset.checked if isinstance(dataset.checked, Dataset) else None
     case = _entry(dataset) | {
         "sizes": list(dataset.sizes()),
-        "role": dataset.checked.role if isinstance(dataset.checked, Dataset) else None,
-        "study": dataset.checked.study if isinstance(dataset.checked, Dataset) else "",
+        "role": declared.role if declared else None,
+        "study": dataset.study or (declared.study if declared else ""),
+        "overlap": declared.overlap if declared else "",
         "plugin": None if dataset.path else keys.of_plugin(registry.datasets, dataset.name, local),
     }
     if isinstance(data, Result):

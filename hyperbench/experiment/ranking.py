@@ -1,10 +1,11 @@
 """Which method is best, and how sure that is.
 
 Within a dataset, methods are compared by paired tests of their held-out scores. Across datasets they are compared by
-their ranks, with Friedman's and Nemenyi's tests.
+their ranks, with Friedman's and Nemenyi's tests, in which the datasets of one study count once.
 """
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -184,6 +185,7 @@ def held_out_scores(results: Results) -> pd.DataFrame:
 
 HELD_OUT, TO_THE_TRUTH = "held_out_log_likelihood", "ordering_distance"
 ALL, TEST_SETS, DESIGN_SETS, SYNTHETIC = "all datasets", "test sets", "design sets", "synthetic datasets"
+UNSEEN_TEST_SETS = "test sets that overlap no design set"
 _DIGITS = 9  # regrets that agree so far are tied
 _MOST_PAIRED = 40  # with more methods than this, each is tested against the first alone
 _LEAST_IN_GROUP = 3  # datasets that share a swept setting's value, for a ranking of their own
@@ -194,7 +196,7 @@ COLUMNS = (
 
 
 class Outcomes(NamedTuple):
-    """A row for each dataset and a column for each method.
+    """A row for each independent unit, such as a dataset or a study, and a column for each method.
 
     losses: lower is better; infinite for a run that did not finish, and NaN where the method does not apply.
     """
@@ -202,6 +204,7 @@ class Outcomes(NamedTuple):
     losses: pd.DataFrame
     unconverged: pd.DataFrame
     unfinished: pd.DataFrame
+    cases: pd.Series | None = None  # each unit's datasets, unless each is one
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,8 +212,10 @@ class Ranking:
     """`table` has a row for each method: the leader, then the rest by mean rank, then those that are not ranked.
 
     leader: the method with the best mean rank among those that always converged, if there is one.
-    unit: what was ranked on: "dataset", "study", or "draw" for the seeds of a lone dataset.
-    left_out: how many of those were left out, since some method could not take them or none converged.
+    unit: what was ranked on: "dataset", "study", or "draw" for the seeds of a lone dataset or study.
+    n_datasets: the number of those units. n_cases: the datasets that they hold.
+    left_out: how many units were left out, since some method could not take them or none converged.
+    outcomes: of every unit and method, those that were left out included.
     """
 
     measure: str
@@ -223,6 +228,8 @@ class Ranking:
     left_out: int
     friedman_p_value: float
     critical_difference: float
+    n_cases: int
+    outcomes: Outcomes
 
     @property
     def ranked(self) -> pd.DataFrame:
@@ -230,11 +237,11 @@ class Ranking:
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """`table` or `pairs`, with the columns that say which ranking it is."""
-        about = ("measure", "group", "n_datasets", "friedman_p_value", "critical_difference")
+        about = ("measure", "group", "n_datasets", "friedman_p_value", "critical_difference", "unit")
         return table.assign(**{name: getattr(self, name) for name in about})
 
 
-def _complete(losses: pd.DataFrame) -> pd.DataFrame:
+def in_common(losses: pd.DataFrame) -> pd.DataFrame:
     """The methods that took the fewest datasets go, until the rest have half of the datasets in common."""
     kept = losses.dropna(axis="columns", how="all")
     while kept.shape[1] > 2 and 2 * len(kept.dropna()) < len(losses):
@@ -255,7 +262,7 @@ def _pairs(ranks: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
 
 def rank(outcomes: Outcomes, measure: str = HELD_OUT, group: str = ALL, unit: str = "dataset") -> Ranking | None:
     """None unless two methods have a dataset in common."""
-    losses = _complete(outcomes.losses)
+    losses = in_common(outcomes.losses)
     unconverged = outcomes.unconverged.loc[losses.index, losses.columns]
     best = losses.mask(unconverged).min(axis="columns")
     losses, unconverged = losses[np.isfinite(best)], unconverged[np.isfinite(best)]
@@ -286,7 +293,8 @@ def rank(outcomes: Outcomes, measure: str = HELD_OUT, group: str = ALL, unit: st
     table = pd.DataFrame([*table.to_dict("records"), *others], columns=COLUMNS)
     table = table.astype(dict.fromkeys(("first_places", "not_converged", "not_finished"), "Int64"))
     tests = statistics.friedman(ranks.to_numpy()), statistics.critical_difference(n, k) if n > 1 else np.nan
-    return Ranking(measure, group, unit, table, pairs, leader, n, total - n, *tests)
+    n_cases = n if outcomes.cases is None else outcomes.cases[losses.index].explode().nunique()
+    return Ranking(measure, group, unit, table, pairs, leader, n, total - n, *tests, n_cases, outcomes)
 
 
 def did_not_finish(runs: pd.DataFrame) -> pd.Series:
@@ -307,19 +315,28 @@ def _losses(results: Results, measure: str) -> pd.DataFrame:
 
 
 def outcomes_by(runs: pd.DataFrame, by: str, methods: list[str]) -> Outcomes:
-    """Seeds are averaged. A method that skipped one has no mean, unless it failed on another."""
-    groups = runs.groupby([by, "method"])
-    unconverged, unfinished = groups.unconverged.any(), groups.unfinished.any()
-    losses = groups.loss.mean().where((groups.loss.count() == groups.size()) | unfinished).unstack()
-    present = [name for name in methods if name in losses]
-    return Outcomes(losses[present], *(flags.unstack(fill_value=False)[present] for flags in (unconverged, unfinished)))
+    """For each value of the column `by`, the mean over its datasets of their means over seeds.
+
+    A method that lacks one of those has no mean, unless it failed on another.
+    """
+    present = [name for name in methods if name in {*runs.method}]
+    runs = runs.assign(unit=runs[by])
+    by_unit = runs.groupby(["unit", "method"])
+    unconverged, unfinished = (
+        by_unit[name].any().unstack(fill_value=False)[present] for name in ("unconverged", "unfinished")
+    )
+    seeds = runs.groupby(["unit", "case", "method"]).loss
+    by_case = seeds.mean().where(seeds.count() == seeds.size()).unstack()[present]
+    losses = by_case.groupby("unit").mean().mask(by_case.isna().groupby("unit").any())
+    return Outcomes(losses.mask(unfinished, np.inf), unconverged, unfinished, runs.groupby("unit").case.unique())
 
 
 def dataset_groups(results: Results, cases: set[int]) -> dict[str, set[int]]:
     """Those of the datasets that belong together. The first group gives the headline."""
     roles = {role: {case for case in cases if results.role(case) == role} for role in ("test", "design")}
     synthetic = cases & results.with_truth
-    groups = {TEST_SETS: roles["test"], ALL: cases, DESIGN_SETS: roles["design"], SYNTHETIC: synthetic}
+    groups = {TEST_SETS: roles["test"], UNSEEN_TEST_SETS: {case for case in roles["test"] if not results.overlap(case)}}
+    groups |= {ALL: cases, DESIGN_SETS: roles["design"], SYNTHETIC: synthetic}
     for name, values in results.swept.of_datasets.items():
         for value in dict.fromkeys(setting for setting in values.values() if isinstance(setting, str)):
             if len(same := {case for case in cases if values.get(case) == value}) >= _LEAST_IN_GROUP:
@@ -333,14 +350,26 @@ def dataset_groups(results: Results, cases: set[int]) -> dict[str, set[int]]:
     return distinct
 
 
+def rank_groups(results: Results, runs: pd.DataFrame, measure: str, methods: list[str]) -> Iterator[Ranking]:
+    """A ranking for each group of datasets, on independent units: its studies, or the draws of a lone one.
+
+    runs: with the columns case, method, loss, unconverged and unfinished; and seed and data, if a row is one run.
+    """
+    runs = runs.assign(study=runs.case.map({case: results.study(case) for case in runs.case.unique()}))
+    for group, cases in dataset_groups(results, {*runs.case}).items():
+        in_group = runs[runs.case.isin(cases)]
+        is_declared = any(results.cases[case].get("study") for case in cases)
+        by, unit = ("study", "study") if is_declared or in_group.study.nunique() < len(cases) else ("case", "dataset")
+        if in_group.study.nunique() == 1 and "data" in runs and in_group.groupby("case").data.nunique().min() > 1:
+            by, unit = "data" if len(cases) == 1 else "seed", "draw"
+        if ranking := rank(outcomes_by(in_group, by, methods), measure, group, unit):
+            yield ranking
+
+
 def rankings(results: Results) -> list[Ranking]:
     """By each measure, for each group of datasets. The first is the headline."""
-    all_rankings = []
-    for measure in (HELD_OUT, TO_THE_TRUTH):
-        runs = _losses(results, measure)
-        for group, cases in dataset_groups(results, {*runs.case}).items():
-            in_group = runs[runs.case.isin(cases)]
-            by, unit = ("data", "draw") if len(cases) == 1 and in_group.data.nunique() > 1 else ("case", "dataset")
-            if ranking := rank(outcomes_by(in_group, by, results.methods), measure, group, unit):
-                all_rankings.append(ranking)
-    return all_rankings
+    return [
+        ranking
+        for measure in (HELD_OUT, TO_THE_TRUTH)
+        for ranking in rank_groups(results, _losses(results, measure), measure, results.methods)
+    ]

@@ -206,9 +206,10 @@ class Results:
         return Swept(self.cases, self.method_entries)
 
     def with_settings(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table of runs, scores or agreements, with each dataset's role and a column for each swept setting."""
-        if any(case.get("role") for case in self.cases):
-            table = table.assign(**{"dataset_role" if "role" in table else "role": table.case.map(self.role)})
+        """A table of runs, scores or agreements, with each dataset's role and study, and each swept setting."""
+        for name, of_case in (("role", self.role), ("study", self.study)):
+            if any(case.get(name) for case in self.cases):
+                table = table.assign(**{f"dataset_{name}" if name in table else name: table.case.map(of_case)})
         return self.swept.add_to(table, (*COLUMNS, *_OF_THE_RUN))
 
     @cached_property
@@ -229,6 +230,14 @@ class Results:
     def role(self, case: int) -> str | None:
         """Whether a real dataset is a "design" set or a "test" set."""
         return self.cases[case].get("role")
+
+    def study(self, case: int) -> str:
+        """Datasets of the same individuals, or of the same truths, share one. So do those that differ only in size."""
+        return str(self.cases[case].get("study") or self.cases[case]["label"])
+
+    def overlap(self, case: int) -> str:
+        """The design set with which a test set probably shares individuals, if there is one."""
+        return str(self.cases[case].get("overlap", ""))
 
     def title(self, case: int) -> str:
         """A dataset's label, with its size if another has the same label, and with its role."""

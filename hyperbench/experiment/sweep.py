@@ -34,7 +34,7 @@ MOST_RUNS = 100_000
 class Variant:
     """One dataset or method with one value for each setting. `broken` is why its plugin does not load.
 
-    `seeds` are those of the experiment's that a dataset is limited to.
+    `seeds` are those of the experiment's that a dataset is limited to, and `study` is the one that its entry names.
     """
 
     name: str
@@ -48,6 +48,7 @@ class Variant:
     stem: str = ""
     is_instance: bool = False
     seeds: tuple[int, ...] | None = None
+    study: str = ""
 
     def sizes(self) -> dict[str, Any]:
         names = self.checked.size_settings if isinstance(self.checked, Dataset) else ()
@@ -137,6 +138,11 @@ class _Entry:
         self.seeds = None
         if section == "datasets" and "seeds" in settings and declared_type(self.model, "seeds") is Any:
             self.seeds = self._limited_seeds(settings.pop("seeds"))
+        self.study = ""
+        if section == "datasets" and "study" in settings and declared_type(self.model, "study") is Any:
+            if isinstance(study := as_declared(str | None, settings.pop("study")), list | tuple | dict):
+                raise document.refusal((*self.place, "study"), "Give the name of one study.")
+            self.study = "" if study is None else str(study)
         self.choices = {key: _values(declared_type(self.model, key), value) for key, value in settings.items()}
         for key, values in self.choices.items():
             if not len(values):
@@ -173,7 +179,7 @@ class _Entry:
             checked = self._check(settings | located)
         if self.instance is not None:
             settings = registry.given_settings(self.instance) | settings
-        about = (self.broken, self.path, self.only, self.label, self.instance is not None, self.seeds)
+        about = (self.broken, self.path, self.only, self.label, self.instance is not None, self.seeds, self.study)
         return Variant(self.name, self.label, settings, self.place, checked, *about)
 
     def _check(self, settings: Mapping[str, Any]) -> BaseModel | None:

@@ -303,6 +303,11 @@ class Dataset(Plugin):
         """For real data: whether the built-in methods were designed with it in view, or it was kept for testing."""
         return None
 
+    @property
+    def overlap(self) -> str:
+        """For a test set: the design set with which it probably shares individuals, if there is one."""
+        return ""
+
     @abstractmethod
     def load(self, seed: int) -> Data:
         """Raise `Unavailable`, with the way to get the data, if it cannot be had."""

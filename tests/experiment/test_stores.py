@@ -35,27 +35,9 @@ methods:
 """
 
 
-class InProcess:
-    """A backend with no worker to start."""
-
-    slots = 1
-
-    def __init__(self, jobs):
-        pass
-
-    def run(self, work):
-        result = task.perform(work, lambda _: None)
-        result.values["machine"] = hyperbench.machine.describe()
-        return result
-
-    def close(self):
-        pass
-
-
 @pytest.fixture(scope="module", autouse=True)
-def quickly():
+def quickly(in_process):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hyperbench.api.experiments.Local", InProcess)
         patch.setattr(Page, "figure", lambda *_: None)
         for name in ("speed.runtime", "sweeps.swept_settings", "accuracy._against_time", "accuracy.between_methods"):
             patch.setattr(f"hyperbench.report.{name}", lambda *_: None)
