@@ -71,3 +71,20 @@ def section(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
 def prefixed(prefix: str, arrays: Mapping[str, Array | None]) -> dict[str, Array]:
     """The arrays that are not None, each named PREFIX.NAME."""
     return {f"{prefix}.{name}": np.asarray(values) for name, values in arrays.items() if values is not None}
+
+
+def depths(before: Array) -> Array:
+    """The longest chain of orders that ends in each trait. In a cycle, the trait with fewest before it goes first."""
+    depth, left = np.zeros(len(before), np.int64), np.ones(len(before), np.bool_)
+    for level in range(len(before)):
+        waiting = np.where(left, before[left].sum(axis=0), len(before))
+        ready = left & (waiting == waiting.min())
+        depth[ready], left = level, left & ~ready
+    return depth
+
+
+def covering(before: Array) -> Array:
+    """The transitive reduction: the orders in a boolean matrix that do not follow from two others. Cycles stay."""
+    depth = depths(before)
+    forward = (before & (depth[:, None] < depth)).astype(np.float32)
+    return np.asarray(before & (forward @ forward == 0))

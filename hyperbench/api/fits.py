@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from hyperbench import progress, tables
+from hyperbench import machine, parallel, progress, tables
 from hyperbench.data.records import Records
 from hyperbench.experiment.interrupts import interruptible
 from hyperbench.fitting.run import fit_chosen
@@ -115,16 +115,22 @@ def write_fit(result: plain.Fit, out: PathLike, *, report: bool = True, **output
     report: if false, only the tables, summary.json and fit.npz are written.
     output: dpi, of the PNG files; vector, "svg" or "pdf"; latex, for tables/*.tex. Whatever writes a report takes them.
     """
-    folder, written = OutputFolder(Path(out), A_FIT), Output.of(output)
-    with progress.phase("Writing the results"):
+    return write_folder(result, Path(out), Output.of(output), report, machine.usable_cores())
+
+
+def write_folder(result: plain.Fit, out: Path, output: Output, report: bool, threads: int) -> list[str]:
+    folder = OutputFolder(out, A_FIT)
+    with progress.phase("Writing the results"), parallel.sharing(threads):
+        if report:
+            from hyperbench.report.fit_report import begin_report, fit_report
+
+            begun = begin_report(result, output)
         by_name, findings = tables.written(result), fit_findings(result)
         summary = to_json({**result.summary, **by_name["transitions"].attrs}).encode()
         files = {plain.FILE_NAME: result.encode(), "summary.json": summary}
         files |= {f"{name}.csv": csv(table) for name, table in by_name.items()}
         if report:
-            from hyperbench.report.fit_report import fit_report  # matplotlib takes a while to import
-
-            files |= fit_report(result, by_name, findings, written)
+            files |= fit_report(result, begun, by_name, findings)
     with folder.locked():
         folder.publish(files)
     return findings

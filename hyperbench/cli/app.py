@@ -14,6 +14,7 @@ from hyperbench.cli import experiments, fits, plugins, predictions
 from hyperbench.cli.console import Notices, notice, say
 from hyperbench.errors import BrokenPlugin, Refusal
 from hyperbench.experiment.interrupts import interruptible
+from hyperbench.report.figures import painters
 
 _NEW_OBJECTS = 300_000  # between two collections
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -52,7 +53,8 @@ def program() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a sign, such as →, shows its code
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        main()
+        with painters.allowed():
+            main()
     finally:
         gc.freeze()
 

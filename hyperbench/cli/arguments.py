@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from typer import Argument, Option
 
 from hyperbench.errors import Refusal
+from hyperbench.report.figures import painters
 
 if TYPE_CHECKING:
     from hyperbench.io.options import ReadOptions
@@ -142,4 +143,14 @@ def reads_data(command: Command) -> Command:
 
 def writes_report(command: Command) -> Command:
     """Give a command the options for figures and tables, as its keyword `output: Writing`."""
-    return _with_group(command, "output", _WRITING, _output)
+    with_output = _with_group(command, "output", _WRITING, _output)
+
+    @wraps(with_output)
+    def with_painters(**arguments: Any) -> None:
+        from hyperbench.machine import usable_cores
+
+        if arguments.get("report", True) and not arguments.get("dry_run"):
+            painters.start(min(arguments.get("jobs") or usable_cores(), usable_cores()))
+        with_output(**arguments)
+
+    return with_painters

@@ -31,7 +31,8 @@ def fit(
     output: a.Writing,
 ) -> None:
     """Fit one method, and write its tables, figures and report."""
-    from hyperbench.api.fits import A_FIT, write_fit
+    from hyperbench import machine
+    from hyperbench.api.fits import A_FIT, write_folder
     from hyperbench.fitting.run import fit_chosen
     from hyperbench.fitting.sources import records_of
     from hyperbench.io.folder import OutputFolder
@@ -47,7 +48,7 @@ def fit(
 
     with progress_shown():
         result = fit_chosen(method, a.parse_settings(settings), read, seed, jobs)
-        findings = write_fit(result, out, report=report, **dict(output))
+        findings = write_folder(result, out, output, report, jobs or machine.usable_cores())
     say("\n".join([*findings, f"Report: {out / 'report.html'}" if report else f"Tables: {out}"]))
 
 

@@ -1,8 +1,8 @@
 """The pages and figures of `hyperbench fit`, section by section."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,10 @@ from hyperbench.io.archive import Content
 from hyperbench.io.states import parse_bits
 from hyperbench.io.table_text import cell
 from hyperbench.report import views
-from hyperbench.report.figures import style, trees
+from hyperbench.report.figures import trees
 from hyperbench.report.order_findings import whole_paths_note
 from hyperbench.report.output import Output
-from hyperbench.report.page import Page
+from hyperbench.report.page import Drawing, Page
 from hyperbench.results.decoding import ancestry, timed_chains
 from hyperbench.results.fit import Fit
 from hyperbench.results.supported import among_varying
@@ -26,58 +26,81 @@ from hyperbench.tables import MOST_INTERACTING
 
 _MOST_ROWS, _MOST_RATES = 15, 40  # of a table on the page
 _MOST_TREES = 12  # one is drawn for each trait
+_QUICK_SECTIONS: tuple[views.Section, ...] = ("data", "fit", "orderings")
+_SLOW_SECTIONS: tuple[views.Section, ...] = ("pathways", "carriers", "findings")
+_Figures = list[tuple[str, Drawing, str]]
 
 
-def fit_report(fit: Fit, tables: Mapping[str, pd.DataFrame], findings: list[str], output: Output) -> dict[str, Content]:
+class Begun(NamedTuple):
+    """A fit's page, still empty, and the figures that are being drawn for it, by section."""
+
+    page: Page
+    figures: dict[str, _Figures]
+
+
+def begin_report(fit: Fit, output: Output) -> Begun:
+    """Call it before the tables are worked out. The figures that need the least work here start first."""
+    page = Page(f"{fit.summary['method']} on {fit.records.source}", vector=True, output=output)
+    figures: dict[str, _Figures] = {section: [*views.begin_figures(page, fit, section)] for section in _QUICK_SECTIONS}
+    figures["ancestors"] = [*_ancestors(page, fit)]
+    figures |= {section: [*views.begin_figures(page, fit, section)] for section in _SLOW_SECTIONS}
+    return Begun(page, figures)
+
+
+def _add(page: Page, figures: _Figures) -> None:
+    for figure in figures:
+        page.figure(*figure)
+
+
+def fit_report(fit: Fit, begun: Begun, tables: Mapping[str, pd.DataFrame], findings: list[str]) -> dict[str, Content]:
     """The report's files, by name. tables: from `tables.written`."""
     records, varying, scope = fit.records, among_varying(fit), scope_of(fit.used_records)
-    page = Page(f"{fit.summary['method']} on {records.source}", vector=True, output=output)
-    with style.style():
-        page.heading("Findings")
-        page.bullets(findings)
-        views.add_figures(page, fit, "findings")
-        for name, title in (("orders", "supported orders"), ("influence", "supported influences")):
-            if name in tables and (rows := tables[name][tables[name].supported]).size:
-                page.latex(title, rows.drop(columns="supported"))
-        if varying:
-            _carriers(page, fit, tables["orders"])
-            page.heading("Steps and precedences")
-            page.text(whole_paths_note(varying))
-            if varying is not fit:
-                page.text("The figures count steps among the traits that can be ordered. The CSV files have them all.")
-            views.add_figures(page, fit, "orderings")
-        if fit.in_continuous_time:
-            _gains_and_losses(page, fit, tables["rates"])
-        elif isinstance(records, Phylogeny):
-            _reconstruction(page, records)
-        page.heading("Pathways")
-        views.add_figures(page, fit, "pathways")
-        if scope.orderable.all() and scope.supported_steps == len(fit.traits):  # a whole path orders every trait
-            page.heading("The most probable paths", 3)
-            page.text("Each path is one order of all the traits. If proven is false, a likelier one may exist.")
-            page.table(tables["paths"], "paths.csv", 5)
-        if not fit.in_continuous_time:  # histories know neither losses nor the whole tree
-            _histories(page, fit, tables["histories"])
-        _interactions(page, fit, tables["interactions"])
-        page.heading("Data")
-        page.text(records.describe())
-        views.add_figures(page, fit, "data")
-        if "unknown_values" in tables:
-            page.text("For each unknown value, the fit gives the probability that the trait is present.")
-            page.table(tables["unknown_values"], "unknown_values.csv", _MOST_ROWS)
-        page.heading("The fit")
-        views.add_figures(page, fit, "fit")
+    page, figures = begun
+    page.heading("Findings")
+    page.bullets(findings)
+    _add(page, figures["findings"])
+    for name, title in (("orders", "supported orders"), ("influence", "supported influences")):
+        if name in tables and (rows := tables[name][tables[name].supported]).size:
+            page.latex(title, rows.drop(columns="supported"))
+    if varying:
+        _carriers(page, tables["orders"], figures["carriers"])
+        page.heading("Steps and precedences")
+        page.text(whole_paths_note(varying))
+        if varying is not fit:
+            page.text("The figures count steps among the traits that can be ordered. The CSV files have them all.")
+        _add(page, figures["orderings"])
+    if fit.in_continuous_time:
+        _gains_and_losses(page, fit, tables["rates"], figures["ancestors"])
+    elif isinstance(records, Phylogeny):
+        _reconstruction(page, records)
+    page.heading("Pathways")
+    _add(page, figures["pathways"])
+    if scope.orderable.all() and scope.supported_steps == len(fit.traits):  # a whole path orders every trait
+        page.heading("The most probable paths", 3)
+        page.text("Each path is one order of all the traits. If proven is false, a likelier one may exist.")
+        page.table(tables["paths"], "paths.csv", 5)
+    if not fit.in_continuous_time:  # histories know neither losses nor the whole tree
+        _histories(page, fit, tables["histories"])
+    _interactions(page, fit, tables["interactions"])
+    page.heading("Data")
+    page.text(records.describe())
+    _add(page, figures["data"])
+    if "unknown_values" in tables:
+        page.text("For each unknown value, the fit gives the probability that the trait is present.")
+        page.table(tables["unknown_values"], "unknown_values.csv", _MOST_ROWS)
+    page.heading("The fit")
+    _add(page, figures["fit"])
     _details(page, {**fit.summary, **tables["transitions"].attrs}, records.citation)
     return page.render()
 
 
-def _carriers(page: Page, fit: Fit, orders: pd.DataFrame) -> None:
+def _carriers(page: Page, orders: pd.DataFrame, figures: _Figures) -> None:
     """Each pair once, in its likelier order, and the best supported first."""
     rows = orders[(orders.probability > 0.5) & (orders.supported | (orders.lower != 0))]
     if not orders.n_both.any():
         return
     page.heading("Order in carriers")
-    views.add_figures(page, fit, "carriers")
+    _add(page, figures)
     counts = {"n_both": "have both"}
     if orders.n_before.any():
         counts |= {"n_before": "seen in this order", "n_after": "seen reversed"}
@@ -100,13 +123,12 @@ def _with_interval(rates: pd.DataFrame, name: str) -> list[str]:
     return [cell(rate) + (f" ({cell(lower)} to {cell(upper)})" if upper > lower else "") for rate, lower, upper in rows]
 
 
-def _gains_and_losses(page: Page, fit: Fit, rates: pd.DataFrame) -> None:
+def _gains_and_losses(page: Page, fit: Fit, rates: pd.DataFrame, ancestors: _Figures) -> None:
     """The section of a fit in continuous time."""
     records, observations = fit.records, [timed.observation for timed in timed_chains(fit.dynamics)]
     changes = [name for name in ("gain", "loss") if rates[f"{name}_rate"].any()]
     page.heading("Gains and losses")
-    figure, (ax,) = style.panels(1, 4.5 + style.label_inches(fit.traits), style.matrix_inches(len(fit.traits)) + 1)
-    trees.rates(ax, rates, observations[0].time_unit)
+    figure = partial(trees.rates, {name: rates[name].to_numpy() for name in rates.columns}, observations[0].time_unit)
     change, lineage = ("loss", "lost") if records.losses else ("gain", "gained")
     caption = (
         "How fast each trait changes, with 95% intervals (rates.csv). "
@@ -130,10 +152,12 @@ def _gains_and_losses(page: Page, fit: Fit, rates: pd.DataFrame) -> None:
             "The last column is for comparison, and this fit does not use it. It counts changes by a simple rule: an "
             "ancestor has a change only if all the tips below it do."
         )
-        _ancestors(page, fit, records)
+        _add(page, ancestors)
 
 
-def _ancestors(page: Page, fit: Fit, records: Phylogeny) -> None:
+def _ancestors(page: Page, fit: Fit) -> Iterator[tuple[str, Drawing, str]]:
+    if not (fit.in_continuous_time and isinstance(records := fit.records, Phylogeny)):
+        return
     expected, tree = ancestry(fit), records.tree
     drawn = np.sort(np.argsort(-expected.gains - expected.losses, kind="stable")[:_MOST_TREES])
     present = 1 - expected.present if records.losses else expected.present
@@ -147,7 +171,8 @@ def _ancestors(page: Page, fit: Fit, records: Phylogeny) -> None:
         caption += f" Only {trees.MOST_TIPS:,} tips are drawn, evenly spread over the tree."
     if not expected.exact:
         caption += " The probabilities are estimated by simulation."
-    page.figure("ancestors", trees.ancestors(tree, present[:, drawn], [fit.traits[j] for j in drawn]), caption)
+    figure = partial(trees.ancestors, tree, present[:, drawn], [fit.traits[j] for j in drawn])
+    yield "ancestors", page.begin(figure), caption
 
 
 def _reconstruction(page: Page, records: Phylogeny) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hyperbench.arrays import Array, distinct_rows
+from hyperbench.arrays import Array, covering, distinct_rows
 from hyperbench.data.records import Phylogeny, Records
 from hyperbench.data.scope import scope_of
 from hyperbench.results.fit import Fit
 from hyperbench.results.intervals import restricted
 from hyperbench.results.orders import CONSTANTS, Orders, orders_of
-from hyperbench.results.supported import covering, supported_precedences
+from hyperbench.results.supported import supported_precedences
 from hyperbench.wording import ARROW, MOST_NAMED, counted, first_few, trait_list
 
 _MOST_LISTED = 45  # supported orders, past which those that lie along a chain of others are left out

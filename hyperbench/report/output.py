@@ -6,8 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from hyperbench.plugins.settings import Settings, validate
-
-SCREEN_DPI = 110
+from hyperbench.report.figures.style import SCREEN_DPI
 
 
 class Output(Settings):

@@ -3,8 +3,9 @@
 A fit's report, an experiment's gallery and `hyperbench.plot` all draw whatever is registered here.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from hyperbench.report.figures import curves, graphs, matrices, trees
 from hyperbench.report.figures.forest_plot import forest_plot
 from hyperbench.report.figures.style import BLUE, MOST_LABELS, View, side_by_side
 from hyperbench.report.order_findings import carriers_noun, earliest_first
-from hyperbench.report.page import Page
+from hyperbench.report.page import Drawing, Page
 from hyperbench.results.covariates import terms_of
 from hyperbench.results.fit import Fit
 from hyperbench.results.orders import orders_of
@@ -99,12 +100,12 @@ def register(section: Section) -> Callable[[MakeView], MakeView]:
     return lambda view: FIGURES.setdefault(view.__name__, Definition(view, section)).view
 
 
-def add_figures(page: Page, fit: Fit, section: Section) -> None:
-    """Draw the figures of one section of a fit's report."""
+def begin_figures(page: Page, fit: Fit, section: Section) -> Iterator[tuple[str, Drawing, str]]:
+    """Start to draw the figures of one section of a fit's report. Each comes with its name and caption."""
     source = Source.of(fit, section)
     for name, figure in FIGURES.items():
         if source and figure.section == section and (view := figure.view(source)):
-            page.figure(name, view.figure(), f"{view.caption} {view.note}".strip())
+            yield name, page.begin(view.figure), f"{view.caption} {view.note}".strip()
 
 
 def add_side_by_side(page: Page, name: str, figure: Definition, sources: Mapping[str, Source]) -> None:
@@ -115,7 +116,7 @@ def add_side_by_side(page: Page, name: str, figure: Definition, sources: Mapping
         titles_by_note.setdefault(view.note, []).append(title.partition("\n")[0])
     notes = [f"{note[:-1]} ({'; '.join(titles)})." for note, titles in titles_by_note.items() if note]
     if views:
-        page.figure(name, side_by_side(views), " ".join([next(iter(views.values())).caption, *notes]))
+        page.figure(name, partial(side_by_side, views), " ".join([next(iter(views.values())).caption, *notes]))
 
 
 def _simulated(error: float | None) -> str:

@@ -75,20 +75,3 @@ def supported_influences(fit: Fit) -> Array:
     """[i, j]: whether the data can order both traits, and the interval of i's influence on j excludes zero."""
     ends = (fit.matrices.get(f"influence_{end}", np.zeros((len(fit.traits),) * 2)) for end in ("lower", "upper"))
     return np.asarray(_both_orderable(fit) & excludes_zero(*ends))
-
-
-def depths(before: Array) -> Array:
-    """The longest chain of orders that ends in each trait. In a cycle, the trait with fewest before it goes first."""
-    depth, left = np.zeros(len(before), np.int64), np.ones(len(before), np.bool_)
-    for level in range(len(before)):
-        waiting = np.where(left, before[left].sum(axis=0), len(before))
-        ready = left & (waiting == waiting.min())
-        depth[ready], left = level, left & ~ready
-    return depth
-
-
-def covering(before: Array) -> Array:
-    """The transitive reduction: the orders in a boolean matrix that do not follow from two others. Cycles stay."""
-    depth = depths(before)
-    forward = (before & (depth[:, None] < depth)).astype(np.float32)
-    return np.asarray(before & (forward @ forward == 0))

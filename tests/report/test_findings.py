@@ -6,12 +6,13 @@ import pytest
 
 import hyperbench
 from hyperbench import Draws, Estimate, Flow, Method, Mixing, Mixture, OnClock, Pairs, PartialOrders, Rates, tables
+from hyperbench.arrays import covering
 from hyperbench.data.scope import scope_of
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import TreeModel
 from hyperbench.report.fit_findings import fit_findings as findings
 from hyperbench.report.order_findings import whole_paths_note
-from hyperbench.results.supported import among_varying, covering
+from hyperbench.results.supported import among_varying
 from support import INPUTS, snapshots
 
 

@@ -46,7 +46,7 @@ def test_a_heat_map_in_an_svg_has_many_pixels_for_each_cell():
     """Some programs would blur an image that had just one."""
     page = Page("t")
     page.figure("f", matrices.heat_map(np.eye(2), "ab", "value", "gray", 1).figure(), "")
-    image = next(ElementTree.fromstring(page.files["figures/f.svg"]).iter(f"{SVG}image"))
+    image = next(ElementTree.fromstring(page.render()["figures/f.svg"]).iter(f"{SVG}image"))
     content = base64.b64decode(image.get("{http://www.w3.org/1999/xlink}href").partition(",")[2])
     assert min(Image.open(io.BytesIO(content)).size) > 300
 

@@ -14,6 +14,7 @@ from matplotlib.text import Text
 import hyperbench
 from hyperbench.report import page
 from hyperbench.report.figures import curves, style
+from hyperbench.report.figures import files as figure_files
 from support import ROOT, lacking
 
 # Loads each report in a frame of each width, and lists what is fetched, overlaps or sticks out.
@@ -67,7 +68,7 @@ def label_problems(figure):
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     """A fit with 20 long names and an experiment with every section; and the faults in their labels."""
-    folder, problems, lay_out = tmp_path_factory.mktemp("reports"), [], page.lay_out
+    folder, problems, lay_out = tmp_path_factory.mktemp("reports"), [], figure_files.lay_out
 
     def checked(figure):
         lay_out(figure)
@@ -87,7 +88,7 @@ def reports(tmp_path_factory):
         "show": ["tcga-lung"],
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "lay_out", checked)
+        patch.setattr(figure_files, "lay_out", checked)
         hyperbench.write_fit(hyperbench.fit(frame, "pairwise", penalty=3, bootstrap=2), folder / "fit")
         hyperbench.run(spec, folder / "run")
     return folder, problems
@@ -113,7 +114,7 @@ def test_a_critical_difference_figure_has_room_for_every_name(n_methods):
     mean_ranks = {f"hypertraps (likelihood=sampled, sigma={i})": 1 + i / 2 for i in range(n_methods)}
     with style.style():
         figure = curves.critical_difference(mean_ranks, style.palette(list(mean_ranks)), n_methods, 2.5, True)
-        page.lay_out(figure)
+        figure_files.lay_out(figure)
         assert label_problems(figure) == []
 
 

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 
 import hyperbench
 from hyperbench import Draws, Estimate, Flow, Method, Rates, Records, Refusal, plot, tables
-from hyperbench.report import page, views
+from hyperbench.report import views
 from hyperbench.report.figures import curves, matrices, style
+from hyperbench.report.figures import files as figure_files
 from support import bits
 
 NAMES = ("late", "<b>first</b>", "middle")
@@ -72,7 +73,7 @@ def test_traits_are_chosen_and_ordered_with_their_values(fit, keywords, expected
 
 def test_a_disc_in_the_legend_is_as_large_as_one_in_the_plot(fit, ax):
     legend = plot.ordering(fit, ax).get_legend()
-    page.pixels(ax.figure, 100)
+    figure_files.pixels(ax.figure, 100)
     value, key, discs = float(legend.get_texts()[0].get_text()), legend.legend_handles[0], ax.collections[0]
     key_size, disc_size = (
         (each.get_transform().get_matrix() @ each.get_transforms()[0])[0, 0] for each in (key, discs)
@@ -123,7 +124,7 @@ def test_every_one_of_five_equal_curves_can_be_seen(values):
     with style.style():
         figure, (ax,) = curves.titled_panels([""])
         curves.against(ax, runs, "value", colours, lambda ax: ax.set_ylim(-0.1, 1))
-        image = np.array(page.pixels(figure, 150).convert("RGB")) / 255
+        image = np.array(figure_files.pixels(figure, 150).convert("RGB")) / 255
     between_dots = image[:, slice(*ax.transData.transform([(5.5, 0), (6.5, 0)])[:, 0].astype(int))]
     assert all((np.abs(between_dots - to_rgb(colour)).max(axis=2) < 0.05).sum() > 20 for colour in colours.values())
     across, up = ax.transData.transform(ax.collections[-1].get_offsets()).astype(int).T

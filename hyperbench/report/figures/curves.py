@@ -1,21 +1,23 @@
 """Curves and dots: quantities against time, size and settings, mean ranks, and differences between groups."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator
-from matplotlib.transforms import Transform
 
 from hyperbench.arrays import Array, evenly
 from hyperbench.report.figures import style
 from hyperbench.report.figures.style import INK
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.transforms import Transform
 
 _SMALLEST = 1e-4  # on a trace's logarithmic axis, smaller values are drawn at this one
 MOST_BANDS = 4  # more would hide each other
@@ -53,6 +55,8 @@ def _runs(values: Array, gaps: Array | float) -> list[Array]:
 
 def _alternate(ax: Axes, lines: Sequence[Line2D]) -> None:
     """Where curves coincide, they take turns to be on top. Each curve's x must ascend."""
+    from matplotlib.collections import LineCollection
+
     to_axes, edges = _to_axes(ax), np.linspace(0, 1, _STRIPES + 1)
     curves = [to_axes.transform(line.get_xydata()) for line in lines]
     curves = [points[np.isfinite(points).all(axis=1)] for points in curves]
@@ -91,6 +95,8 @@ def _dodge(ax: Axes, x: Array, y: Array, owners: Array) -> Array:
 
 def time_axis(ax: Axes) -> None:
     """Call it after drawing. Seconds are on a logarithmic x axis, unless their range is narrow."""
+    from matplotlib.ticker import MaxNLocator
+
     ax.set_xlabel("seconds")
     style.log_axis(ax.xaxis)
     low, high = ax.get_xlim()
@@ -155,6 +161,7 @@ def against(
     scale: sets the y axis.
     """
     import seaborn as sns  # it takes a second, and the report of one fit does not need it
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
 
     few = runs.line.nunique() <= MOST_BANDS
     look: dict[str, Any] = {"x": "x", "y": column, "hue": "line", "palette": colours, "ax": ax, "legend": False}
@@ -176,7 +183,7 @@ def against(
     scale(ax)
     _alternate(ax, list(ax.lines))
     x = _dodge(ax, runs.x.to_numpy(float), runs[column].to_numpy(float), runs.line.to_numpy(str))
-    _points(ax, runs, pd.Series(x, runs.index), runs[column], colours, "^")
+    _points(ax, runs, runs.assign(x=x).x, runs[column], colours, "^")
 
 
 def by_dataset(runs: pd.DataFrame, column: str, colours: Mapping[str, str]) -> tuple[Figure, Axes]:
@@ -201,7 +208,9 @@ def key(figure: Figure, colours: Mapping[str, str], names: Iterable[str], runs: 
 
     runs: those drawn, whose columns `unconverged` and `bound` say which marks need explaining.
     """
-    names = list(dict.fromkeys(names))[:24]
+    from matplotlib.lines import Line2D
+
+    names = list(dict.fromkeys(names))
     handles = [Line2D([], [], color=colours[name], marker="o", ms=5) for name in names]
     if runs is not None:
         marks = (("not converged", "o", runs.unconverged & ~runs.bound), ("lower bound (unfinished)", "^", runs.bound))
@@ -228,6 +237,8 @@ def critical_difference(
 
     mean_ranks, colours: by the name to show. differ: whether Friedman's test found any difference.
     """
+    from matplotlib.ticker import MaxNLocator
+
     names = sorted(mean_ranks, key=lambda name: mean_ranks[name])
     ranks, n_left = np.array([mean_ranks[name] for name in names]), (len(names) + 1) // 2
     bars = alike(ranks, critical if differ else np.inf)

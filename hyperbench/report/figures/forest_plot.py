@@ -1,14 +1,19 @@
 """The forest plot of covariates' rate ratios."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from hyperbench.report.figures import style
 from hyperbench.report.figures.style import BLUE, FAINT, GREY, INK, RED, View
-from hyperbench.results.covariates import Term
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from hyperbench.results.covariates import Term
 
 _MOST_ROWS, _MOST_TERMS = 60, 12
 _CAPTION = (

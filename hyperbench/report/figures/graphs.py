@@ -1,21 +1,22 @@
 """Three kinds of graph: arrows between traits in a list, a partial order of traits, and routes through the states."""
 
+from __future__ import annotations
+
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import PathCollection
-from matplotlib.lines import Line2D
-from matplotlib.patches import FancyArrowPatch, Rectangle
-from matplotlib.path import Path
 
-from hyperbench.arrays import Array, groups
-from hyperbench.models.paths import Edges
+from hyperbench.arrays import Array, covering, depths, groups
 from hyperbench.report.figures import style
 from hyperbench.report.figures.style import BLUE, FAINT, INK, MOST_LABELS, RED, View, letters, short
-from hyperbench.results.supported import covering, depths
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.path import Path
+
+    from hyperbench.models.paths import Edges
 
 # A partial order.
 _MOST_BOXES, _MOST_ARROWS, _BOX_LETTERS = 40, 60, 18
@@ -30,6 +31,8 @@ _LETTER, _LINE, _BEND, _WIDEST_BEND, _LEAST_WIDTH = 0.07, 0.125, 0.2, 0.45, 3.8 
 
 
 def _bezier(corners: Array | Sequence[tuple[float, float]]) -> Path:
+    from matplotlib.path import Path
+
     return Path(corners, [Path.MOVETO, *[Path.CURVE4] * (len(corners) - 1)])
 
 
@@ -46,6 +49,8 @@ def arcs(links: Iterable[Sequence[float]], order: Array, traits: Sequence[str], 
     heaviest = max([1.0, *(abs(arrow[2]) for arrow in arrows)])
 
     def draw(ax: Axes, _: float) -> None:
+        from matplotlib.patches import FancyArrowPatch
+
         for start, end, weight in arrows:
             bow = np.sign(end - start) * (0.2 + 1.1 * (abs(end - start) / len(names)) ** 0.7)
             side, size = 0.04 * np.sign(bow), abs(weight) / heaviest
@@ -115,12 +120,16 @@ def partial_order(before: Array, traits: Sequence[str], dashed: Array) -> View:
             corners += [corners[-1] + bend, near - bend, near]
             if node != chain[-1]:
                 corners += [near, near, near + 2 * half]
-        arrows.append(_bezier(corners))
+        arrows.append(corners)
     width, height = (places[: len(labels)] + box / 2).max(axis=0).clip(places.max(axis=0)) + 0.05
 
     def draw(ax: Axes, _: float) -> None:
+        from matplotlib.patches import FancyArrowPatch, Rectangle
+
         for arrow, chain in zip(arrows, chains, strict=True):
-            patch = FancyArrowPatch(path=arrow, arrowstyle="-|>", mutation_scale=9, color=INK, lw=0.8, alpha=0.75)
+            patch = FancyArrowPatch(
+                path=_bezier(arrow), arrowstyle="-|>", mutation_scale=9, color=INK, lw=0.8, alpha=0.75
+            )
             patch.set_linestyle("--" if dashed[chain[0], chain[-1]] else "-")
             ax.add_patch(patch)
         for label, place in zip(labels, places, strict=False):  # the waypoints come last, and have no box
@@ -180,29 +189,39 @@ def _placed(
     return placed, targets
 
 
-def _lay_out_routes(
-    edges: Edges, traits: Sequence[str], most_steps: int, most_inches: float, least: float | None
-) -> _Routes:
-    labels = [textwrap.fill(short(name), _LINE_LETTERS) for name in traits]
-    row = 0.09 + _LINE * (1 + max(label.count("\n") for label in labels))
-    reached, taken = {np.zeros(len(traits), np.bool_).tobytes(): 0.0}, edges.states.sum(axis=1)
+def _step_inches(step: list[_Edge]) -> float:
+    return 2 * _BEND + 0.05 + _LETTER * max(letters(line) for edge in step for line in edge.label.split("\n"))
+
+
+def _route_steps(
+    edges: Edges, labels: Sequence[str], row: float, most_steps: int, least: float | None
+) -> Iterator[list[_Edge]]:
+    reached, taken = {np.zeros(len(labels), np.bool_).tobytes(): 0.0}, edges.states.sum(axis=1)
+    for step in range(most_steps):
+        chosen = _onward(edges, np.flatnonzero(taken == step), reached, least)
+        if not chosen or (step >= _FEWEST_STEPS and least is None and edges.flux[chosen].sum() < _LEAST_SHARE):
+            return
+        placed, reached = _placed(edges, chosen, reached, labels, row)
+        yield placed
+
+
+def _lay_out_routes(offered: Iterable[list[_Edge]], row: float, most_inches: float) -> _Routes:
+    """As many of the steps as there is room for."""
     steps: list[list[_Edge]] = []
     x = [0.0]
-    while len(steps) < most_steps and (chosen := _onward(edges, np.flatnonzero(taken == len(steps)), reached, least)):
-        placed, reached = _placed(edges, chosen, reached, labels, row)
-        longest = max(letters(line) for edge in placed for line in edge.label.split("\n"))
-        end = x[-1] + 2 * _BEND + 0.05 + _LETTER * longest
-        is_thin = least is None and edges.flux[chosen].sum() < _LEAST_SHARE
-        if len(steps) >= _FEWEST_STEPS and (is_thin or end > most_inches):
+    for step in offered:
+        if len(steps) >= _FEWEST_STEPS and x[-1] + _step_inches(step) > most_inches:
             break
-        steps.append(placed)
-        x.append(end)
+        steps.append(step)
+        x.append(x[-1] + _step_inches(step))
     more = float(np.clip((most_inches - x[-1]) / 2 / max(len(steps), 1), 0, _WIDEST_BEND - _BEND))
     return _Routes(steps, x + 2 * more * np.arange(len(x)), _BEND + more, row * max([2, *map(len, steps)]))
 
 
 def _line(edge: _Edge, left: float, right: float, bend: float) -> Path:
     """The curve of an edge, with a gap for its label."""
+    from matplotlib.path import Path
+
     half = (0.05 + _LETTER * max(map(letters, edge.label.split("\n")))) / 2
     middle, corners = (left + right) / 2, []
     for end, y, side in ((left, edge.source, -1), (right, edge.target, 1)):
@@ -217,6 +236,8 @@ def _line_width(flux: float, heaviest: float) -> float:
 
 
 def _draw_routes(ax: Axes, routes: _Routes, heaviest: float) -> None:
+    from matplotlib.collections import PathCollection
+
     middles = (routes.x[:-1] + routes.x[1:]) / 2
     edges = [(k, edge) for k, step in enumerate(routes.steps) for edge in step]
     lines = [_line(edge, routes.x[k], routes.x[k + 1], routes.bend) for k, edge in edges]
@@ -235,6 +256,8 @@ def _draw_routes(ax: Axes, routes: _Routes, heaviest: float) -> None:
 
 
 def _flux_key(ax: Axes, heaviest: float) -> None:
+    from matplotlib.lines import Line2D
+
     fluxes = style.key_values(heaviest)
     widths = [_line_width(flux, heaviest) for flux in fluxes]
     handles = [Line2D([], [], color=BLUE, alpha=0.7, lw=width, solid_capstyle="butt") for width in widths]
@@ -247,13 +270,16 @@ def routes(edges: Edges, traits: Sequence[str], most_steps: int, least: float | 
 
     least: the lightest edge to draw. By default the figure ends where its edges hold too few of the paths.
     """
-    full = _lay_out_routes(edges, traits, most_steps, _COMPACT_ROUTES_INCHES if compact else _ROUTES_INCHES, least)
+    labels = [textwrap.fill(short(name), _LINE_LETTERS) for name in traits]
+    row = 0.09 + _LINE * (1 + max(label.count("\n") for label in labels))
+    steps = _route_steps(edges, labels, row, most_steps, least)
+    full = _lay_out_routes(steps, row, _COMPACT_ROUTES_INCHES if compact else _ROUTES_INCHES)
     width = max(float(full.x[-1]) + 0.4, _LEAST_WIDTH)
 
     def draw(ax: Axes, heaviest: float) -> None:
         inches = style.inches_of(ax)[0]
         fits = compact or inches > 0.75 * width  # a user's narrow Axes gets fewer steps
-        _draw_routes(ax, full if fits else _lay_out_routes(edges, traits, most_steps, inches, least), heaviest)
+        _draw_routes(ax, full if fits else _lay_out_routes(full.steps, row, inches), heaviest)
 
     heaviest = max((edge.flux for step in full.steps for edge in step), default=1.0)
     return View(draw, (width, max(full.height + 0.85, 1.8)), key=_flux_key, scale=heaviest)

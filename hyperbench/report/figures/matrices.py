@@ -1,21 +1,14 @@
 """Trait-by-step and trait-by-trait matrices. Rows are drawn in the order given."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.collections import EllipseCollection
-from matplotlib.colors import PowerNorm
-from matplotlib.legend_handler import HandlerBase
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Transform
 
 from hyperbench.arrays import Array
 from hyperbench.report.figures.style import (
-    BLUE,
     GREY,
     INK,
     View,
@@ -25,6 +18,9 @@ from hyperbench.report.figures.style import (
     matrix_inches,
     name_ticks,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_DISCS = 32  # in a row: more would be too small to compare, so they become shades
 _WIDEST_IN_KEY = 0.35  # inches
@@ -41,34 +37,17 @@ def _colour_bar(ax: Axes, label: str) -> None:
     ax.figure.colorbar(ax.images[-1], ax=ax, label=label, shrink=0.8, fraction=0.06, pad=0.03, aspect=30)
 
 
-def _discs(areas: Array, places: Any, transform: Transform, is_ring: bool) -> EllipseCollection:
-    """One of area 1 nearly fills a cell, whatever the size of the Axes."""
-    sizes, (face, edge) = 0.92 * np.sqrt(areas), ("none", INK) if is_ring else (BLUE, "none")
-    look = {"facecolors": face, "edgecolors": edge, "linewidths": 0.5}
-    return EllipseCollection(sizes, sizes, 0, units="xy", offsets=places, offset_transform=transform, **look)
-
-
-class _KeyDisc(HandlerBase):
-    """Draws a legend's entry at the size that it has in the Axes."""
-
-    def __init__(self, area: float, ring: float | None = None) -> None:
-        super().__init__()
-        self.area, self.ring = area, ring
-
-    def create_artists(self, legend: Any, _: Artist, *box: Any) -> list[Artist]:
-        left, bottom, width, height, _, transform = box
-        centre = [(width / 2 - left, height / 2 - bottom)]
-        areas = [self.area] if self.ring is None else [self.area, self.ring]
-        return [_discs(np.array([area]), centre, transform, k > 0) for k, area in enumerate(areas)]
-
-
 def _disc_key(ax: Axes, largest: float, rings: bool, title: str) -> None:
+    from matplotlib.lines import Line2D
+
+    from hyperbench.report.figures import artists
+
     width, height = inches_of(ax)
     cell = min(width / abs(np.diff(ax.get_xlim())[0]), height / abs(np.diff(ax.get_ylim())[0]))
     values = key_values(largest * min(2 / 3, (_WIDEST_IN_KEY / cell) ** 2))
-    entries = {f"{value:g}": _KeyDisc(value / largest) for value in values}
+    entries = {f"{value:g}": artists.KeyDisc(value / largest) for value in values}
     if rings:
-        entries["+ 1 sd"] = _KeyDisc(values[1] / largest, 2 * values[1] / largest)
+        entries["+ 1 sd"] = artists.KeyDisc(values[1] / largest, 2 * values[1] / largest)
     side = max(0.92 * cell * (values[0] / largest) ** 0.5 * 72 / 8, 1)  # in units of the font's size
     handles = [Line2D([], []) for _ in entries]
     ax.legend(
@@ -111,19 +90,24 @@ def bubbles(
     as_discs = n_steps <= MOST_DISCS
 
     def draw_discs(ax: Axes, largest: float) -> None:
+        from hyperbench.report.figures import artists
+
         shown = values >= (_FAINTEST if least is None else least)
         places = np.indices(values.shape)[::-1].transpose(1, 2, 0) + np.array([1, 0])
-        ax.add_collection(_discs(values[shown] / largest, places[shown], ax.transData, False))
+        ax.add_collection(artists.discs(values[shown] / largest, places[shown], ax.transData, False))
         if sd is not None:
             shown = (sd > _FAINTEST) & (shown | (least is None))
-            ax.add_collection(_discs((values + sd)[shown] / largest, places[shown], ax.transData, True))
+            ax.add_collection(artists.discs((values + sd)[shown] / largest, places[shown], ax.transData, True))
         ax.set(xlim=(0.4, n_steps + 0.6), ylim=(n_rows - 0.4, -0.6), aspect="equal")
 
     def draw_shades(ax: Axes, largest: float) -> None:
-        extent, shown = (0.5, n_steps + 0.5, n_rows - 0.5, -0.5), np.where(values >= (least or 0), values, 0)
-        ax.imshow(shown, "Blues", PowerNorm(0.5, 0, largest), aspect="auto", extent=extent, interpolation="nearest")
+        from hyperbench.report.figures import artists
+
+        artists.show_cells(ax, np.where(values >= (least or 0), values, 0), "Blues", (0, largest), 0.5, first_column=1)
 
     def draw(ax: Axes, largest: float) -> None:
+        from matplotlib.ticker import MaxNLocator
+
         (draw_discs if as_discs else draw_shades)(ax, largest)
         if supported_steps < n_steps:
             ax.axvline(supported_steps + 0.5, color=INK, lw=1, ls=":")
@@ -161,8 +145,10 @@ def heat_map(
     """
 
     def draw(ax: Axes, scale: float) -> None:
+        from hyperbench.report.figures import artists
+
         ax.set_facecolor(_NO_VALUE)
-        ax.imshow(values, colours, vmin=-scale if signed else 0, vmax=scale, interpolation="nearest", aspect="auto")
+        artists.show_cells(ax, values, colours, (-scale if signed else 0, scale))
         name_ticks(ax.yaxis, names)
         name_ticks(ax.xaxis, names, rotation=90)
         if marked is not None and marked.any():

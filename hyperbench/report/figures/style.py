@@ -1,5 +1,7 @@
 """What all figures share: their look, their fonts, and the layout of their panels."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import textwrap
@@ -8,23 +10,20 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib import font_manager
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
-from matplotlib.ft2font import FT2Font
-from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hyperbench.arrays import evenly
-from hyperbench.report.output import SCREEN_DPI
 
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
+    from matplotlib.font_manager import FontEntry
+
+SCREEN_DPI = 110
 INK, BLUE, RED, GREY, FAINT = "#222222", "#2a6fb0", "#c8502d", "#777777", "#e4e4e4"
 MOST_LABELS, MOST_PANELS = 70, 18
 _KEY_INCHES, _PAGE_INCHES = 1.15, 12
@@ -39,6 +38,8 @@ _COLOURS = (
 @contextlib.contextmanager
 def style() -> Iterator[None]:
     """Users' text stays text: no maths between dollar signs, and real text in SVG."""
+    import matplotlib as mpl
+
     settings: Any = {
         **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "text.color", "xtick.color", "ytick.color"), ".15"),
         "axes.axisbelow": True,
@@ -99,10 +100,14 @@ def key_values(largest: float) -> list[float]:
 def name_ticks(axis: Axis, names: Sequence[str], most: int = _LONGEST_NAME, **text: Any) -> None:
     shown = np.arange(len(names)) if len(names) <= MOST_LABELS else evenly(len(names), 25)
     axis.set_ticks(shown, [short(names[i], most) for i in shown.tolist()], parse_math=False, **text)
+    if len(shown) < len(names):
+        axis.set_label_text(f"{len(shown)} of the {len(names):,} names are shown")
 
 
 def log_axis(axis: Axis) -> None:
     """Call it after drawing. Ticks are plain numbers, and there are always at least two."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
     is_x = axis is axis.axes.xaxis
     (axis.axes.set_xscale if is_x else axis.axes.set_yscale)("log")
     low, high = axis.get_view_interval()
@@ -118,6 +123,9 @@ def palette(names: Sequence[str]) -> dict[str, str]:
 
 def panels(n: int, width: float, height: float, most_inches: float = 11) -> tuple[Figure, list[Axes]]:
     """A grid of n panels of about that size, in rows of at most `most_inches`."""
+    from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
     down = math.ceil(n / max(int(most_inches // width), 1))
     across = math.ceil(n / down)
     layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.08)
@@ -145,7 +153,7 @@ class View:
     caption: str = ""
     note: str = ""
 
-    def described(self, caption: str, note: str = "") -> "View":
+    def described(self, caption: str, note: str = "") -> View:
         return replace(self, caption=caption, note=note.strip())
 
     @property
@@ -188,12 +196,17 @@ def side_by_side(views: Mapping[str, View]) -> Figure:
 
 @cache
 def _characters(path: str) -> frozenset[str]:
+    from matplotlib.ft2font import FT2Font
+
     return frozenset(map(chr, FT2Font(path).get_charmap()))
 
 
 @cache
-def _installed_fonts() -> list[font_manager.FontEntry]:
+def _installed_fonts() -> list[FontEntry]:
     """Upright sans-serif fonts of normal weight come first. matplotlib's own list misses any installed since."""
+    from matplotlib import font_manager
+    from matplotlib.ft2font import FT2Font
+
     fonts = []
     for path in font_manager.findSystemFonts():
         try:
@@ -207,6 +220,8 @@ def _installed_fonts() -> list[font_manager.FontEntry]:
 
 @cache
 def _family_with(char: str) -> str | None:
+    from matplotlib import font_manager
+
     for entry in _installed_fonts():
         if char in _characters(entry.fname):
             if entry not in font_manager.fontManager.ttflist:
@@ -217,6 +232,9 @@ def _family_with(char: str) -> str | None:
 
 def choose_fonts(drawing: Artist) -> set[str]:
     """Give each text fonts for the characters that its own lacks, and return those that no installed font has."""
+    from matplotlib import font_manager
+    from matplotlib.text import Text
+
     lacking: set[str] = set()
     for text in drawing.findobj(Text):
         if not text.get_text().isascii():

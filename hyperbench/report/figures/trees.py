@@ -1,14 +1,11 @@
 """The records beside their tree, ancestors on the tree, and rates of gain and loss."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
-from matplotlib.figure import Figure
 
 from hyperbench.arrays import Array, evenly
 from hyperbench.data.forest import longest_counted
@@ -16,12 +13,16 @@ from hyperbench.data.phylogeny import Tree, lineages
 from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series
 from hyperbench.report.figures import style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 MOST_ROWS, MOST_TIPS = 2000, 1000
 _NAMED_TIPS = 40
 _VISIBLE = 0.02  # of a panel's width
 UNKNOWN_CELL, INHERITED_CELL = 2, 3  # the colour codes beside 0 and 1
-_CELL_COLOURS = ListedColormap(["#f2f2f2", style.BLUE, "#e9a23b", "#a9c8e6"])
-_ANCESTOR_COLOURS = LinearSegmentedColormap.from_list("presence", ["#c9c9c9", "#e9a23b", "#123f73"])
+_CELL_COLOURS = ["#f2f2f2", style.BLUE, "#e9a23b", "#a9c8e6"]
+_ANCESTOR_COLOURS = ["#c9c9c9", "#e9a23b", "#123f73"]
 
 
 def _heights(parents: Array) -> Array:
@@ -44,6 +45,8 @@ def _levels(parents: Array) -> Array:
 
 def _cladogram(ax: Axes, tree: Tree, width: float, n_rows: int) -> None:
     """The tree to the left of x = -0.5, with its tips level with the rows."""
+    from matplotlib.collections import LineCollection
+
     parents, depth = tree.parents, _levels(tree.parents)
     x, y = -0.55 - width * depth / max(depth[0], 1), (_heights(parents) + 0.5) * n_rows / len(tree.tips) - 0.5
     below = evenly(len(parents) - 1, 5 * MOST_ROWS) + 1
@@ -77,7 +80,11 @@ def record_map(codes: Array, names: Sequence[str], traits: Sequence[str], tree: 
     """The result of `record_cells` as a heat map, beside the tree if there is one."""
 
     def draw(ax: Axes, _: float) -> None:
-        ax.imshow(codes, cmap=_CELL_COLOURS, vmin=-0.5, vmax=3.5, aspect="auto", interpolation="nearest")
+        from matplotlib.colors import ListedColormap
+
+        from hyperbench.report.figures import artists
+
+        artists.show_cells(ax, codes, ListedColormap(_CELL_COLOURS), (-0.5, 3.5))
         if tree:
             _cladogram(ax, tree, 0.6 * len(traits), len(codes))
         style.name_ticks(ax.xaxis, traits, rotation=90)
@@ -103,6 +110,10 @@ def _distances(tree: Tree) -> Array | None:
 
 def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     """The tree once for each trait, coloured by the (nodes, traits) probabilities."""
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.collections import LineCollection
+    from matplotlib.colors import LinearSegmentedColormap, Normalize
+
     shown = evenly(len(tree.tips), MOST_TIPS)
     kept, parents = lineages(tree.parents, tree.tips[shown])
     distances, y = _distances(tree), _heights(parents)
@@ -113,7 +124,7 @@ def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     names = list(map(str, tree.tip_names)) if few else []
     height = max(0.15 * len(shown), 1.6) + 0.6 if few else 4.2
     figure, axes = style.panels(len(traits), 1.8 + (style.label_inches(names) if few else 0), height)
-    scale = ScalarMappable(Normalize(0, 1), _ANCESTOR_COLOURS)
+    scale = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("presence", _ANCESTOR_COLOURS))
     for ax, trait, chances in zip(axes, traits, present[kept].T, strict=True):
         colours = scale.to_rgba(chances)
         lines = LineCollection([*uprights, *branches], colors=np.r_[colours[up], colours[1:]], rasterized=not few)
@@ -137,17 +148,20 @@ def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     return figure
 
 
-def rates(ax: Axes, table: pd.DataFrame, time_unit: str) -> None:
-    """The rows of rates.csv. A rate of zero has no place on the axis."""
+def rates(columns: Mapping[str, Array], time_unit: str) -> Figure:
+    """From the columns of rates.csv. A rate of zero has no place on the axis."""
+    traits = list(columns["trait"])
+    figure, (ax,) = style.panels(1, 4.5 + style.label_inches(traits), style.matrix_inches(len(traits)) + 1)
     for name, colour, marker, offset in (("gain", style.BLUE, "o", -0.15), ("loss", style.RED, "s", 0.15)):
-        rows = table[table[f"{name}_rate"] > 0]
-        if len(rows):
-            ax.hlines(rows.index + offset, rows[f"{name}_lower"], rows[f"{name}_upper"], colour, linewidth=1.2)
-            ax.plot(rows[f"{name}_rate"], rows.index + offset, marker, color=colour, markersize=4.5, label=name)
-    style.name_ticks(ax.yaxis, list(table.trait))
-    ax.set_ylim(len(table) - 0.5, -0.5)
+        if len(rows := np.flatnonzero(columns[f"{name}_rate"] > 0)):
+            rate, lower, upper = (columns[f"{name}_{part}"][rows] for part in ("rate", "lower", "upper"))
+            ax.hlines(rows + offset, lower, upper, colour, linewidth=1.2)
+            ax.plot(rate, rows + offset, marker, color=colour, markersize=4.5, label=name)
+    style.name_ticks(ax.yaxis, traits)
+    ax.set_ylim(len(traits) - 0.5, -0.5)
     ax.set_xscale("log")
     ax.autoscale(axis="x")
     style.log_axis(ax.xaxis)
     ax.set_xlabel(f"rate per {time_unit}")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return figure
