@@ -122,7 +122,8 @@ def rate_factors(trial: Trial, readiness: Readiness, by_progress: Array) -> Arra
     """(groups, L): the log factors on the pooled rates with which simulations show the estimated readiness.
 
     They are found by stochastic approximation (Robbins & Monro 1951, Ann Math Stat 22:400). A factor on all of a
-    group's rates is its pace, so each group's are centred on 0.
+    group's rates is its pace, so each group's are centred on 0. So are each trait's: readiness is relative to all the
+    groups, and would not notice if they drifted from the pooled fit together.
     """
     observed = _Gains(trial.observed[0], trial.n_groups)
     (alike, least_slope), (wanted, slope) = observed.moments(), observed.moments(readiness.log_odds)
@@ -133,7 +134,8 @@ def rate_factors(trial: Trial, readiness: Readiness, by_progress: Array) -> Arra
         for k, changes in enumerate(islice(datasets, CONSTANTS.n_steps)):
             shortfall = wanted - alike + by_progress - _Gains(changes, trial.n_groups).excess
             log_factors += shortfall / slope / (5 + k / 1.5)
-            log_factors -= np.average(log_factors, axis=1, weights=slope, keepdims=True)
+            for axis in (0, 1):
+                log_factors -= np.average(log_factors, axis=axis, weights=slope, keepdims=True)
             step()
     return np.asarray(log_factors)
 
