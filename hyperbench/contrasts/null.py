@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle
+from itertools import cycle, islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -155,12 +155,19 @@ class Null(ABC):
             self._paced[sampling] = [Draw(*draw, self.paces(*draw, rng)) for draw in timed]
         return self._paced[sampling]
 
+    def _draws_without_end(self, sampling: str, rng: np.random.Generator) -> Iterator[Draw]:
+        """A long run fits the paces afresh now and then, so that their noise averages out too."""
+        draws = self.paced(sampling, rng)
+        while True:
+            yield from islice(cycle(draws), SETTINGS.n_simulations)
+            draws = [Draw(simulator, timing, self.paces(simulator, timing, rng)) for simulator, timing, _ in draws]
+
     def simulate(self, sampling: str, rng: np.random.Generator, log_factors: Array | None = None) -> Iterator[Changes]:
         """Datasets without end.
 
         log_factors: (groups, L), on each group's rate of gaining each trait. It is read anew for each dataset.
         """
-        for simulator, timing, paces in cycle(self.paced(sampling, rng)):
+        for simulator, timing, paces in self._draws_without_end(sampling, rng):
             branches = timing(paces, rng)
             if log_factors is not None:
                 factors = np.exp(np.r_[log_factors, np.zeros((1, log_factors.shape[1]))])  # the last is for `SHARED`

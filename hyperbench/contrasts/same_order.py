@@ -21,6 +21,8 @@ from hyperbench.kernels.compile import kernel
 MOST_PAIRED = 20  # groups that are compared two by two
 # The test stops after so many simulations if p is at least so large, since more could not bring it near 0.05.
 _FIRST_SIMULATIONS, _SETTLED = 199, 0.2
+# Between these p-values, Monte Carlo error could decide the verdict, so there are so many times more simulations.
+_BORDERLINE, _REFINEMENT = (0.03, 0.075), 4
 
 
 class Changes(NamedTuple):
@@ -164,7 +166,8 @@ def evidence(
     """Single-step max-T adjusted p-values (Westfall & Young 1993, Resampling-Based Multiple Testing).
 
     nulls: for each way in which the records may have been taken, datasets in which all groups are alike. A p-value is
-        the largest that any of them gives. At most `most` of each are used, and their number is returned too.
+        the largest that any of them gives. `most` of each are used, or fewer if p is large, or more if it is near
+        0.05. Their number is returned too.
     reweighted: the observed dataset with a random weight for each cluster, if it has any.
 
     Progress alone moves a z on a clock, and relatives widen it on a tree, so each is first centred and scaled by its
@@ -204,6 +207,9 @@ def evidence(
         maxima = np.array([largest(null_z) for null_z in first])
         if p_values(maxima).min() < _SETTLED:
             maxima = np.c_[maxima, [largest(simulated(datasets, most - n_first)) for datasets in nulls]]
+    if _BORDERLINE[0] < p_values(maxima).min() < _BORDERLINE[1]:
+        with progress.phase("refining a p-value near 0.05", len(nulls) * _REFINEMENT * most) as step:
+            maxima = np.c_[maxima, [largest(simulated(datasets, _REFINEMENT * most)) for datasets in nulls]]
     p = p_values(maxima)
     if moves:  # a few independent records can hold no race at all, while their clusters' weighted records do
         p = np.maximum(p, 2 * scipy.special.ndtr(-np.abs(z)))
