@@ -16,7 +16,7 @@ from hyperbench import progress
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.clusters import merged
 from hyperbench.data.phylogeny import tip_folds
-from hyperbench.data.records import Phylogeny, Records
+from hyperbench.data.records import PartialOrders, Phylogeny, Records
 from hyperbench.data.resampling import folds
 from hyperbench.likelihood.base import Likelihood
 from hyperbench.models.dynamics import Dynamics
@@ -127,6 +127,14 @@ class FoldScores(NamedTuple):
     model: Dynamics | None = None
 
 
+def comparable(records: Records) -> Records:
+    """What models are compared on: of a partial order only the final state, since orders have a score of their own.
+
+    A model with errors is not bound by the order of a trait that it takes for an error, so it would score too well.
+    """
+    return records.without_order() if isinstance(records, PartialOrders) else records
+
+
 def score_fold(
     method: Method, records: Records, fold: Array, number: int, seed: int, announce: Callable[[str], None]
 ) -> FoldScores:
@@ -141,7 +149,7 @@ def score_fold(
             context = Context(derive_seed(seed, "method", number), intervals=False)
             estimate = method.fit(method.weighed(method.usable(training), context), context)
         announce("scoring")
-        scores, error = estimate.dynamics.scores(held_out)
+        scores, error = estimate.dynamics.scores(comparable(held_out))
     if np.isnan(scores).any():
         raise ValueError("a held-out score is not a number")
     return FoldScores(scores, places, bool(estimate.converged), float(error), estimate.dynamics)

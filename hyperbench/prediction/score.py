@@ -16,7 +16,7 @@ from hyperbench.data.records import UNKNOWN, Pairs, Phylogeny, Records, Series, 
 from hyperbench.errors import Refusal, nearest, refusals_opening
 from hyperbench.fitting.sources import is_dataset, read_options, records_of
 from hyperbench.histories.histories import pooled
-from hyperbench.inference.cross_validation import standard_error
+from hyperbench.inference.cross_validation import comparable, standard_error
 from hyperbench.io.options import NewRows, ReadOptions
 from hyperbench.models.covariates import effects_of
 from hyperbench.models.dynamics import Dynamics, Matrix
@@ -83,7 +83,7 @@ def _has_score(records: Records) -> Array:
 
 
 def _scored(records: Records) -> Records:
-    return records if (has_score := _has_score(records)).all() else records.subset(has_score)
+    return comparable(records if (has_score := _has_score(records)).all() else records.subset(has_score))
 
 
 def _as_new_tips(fit: Fit, records: Records) -> Matrix:

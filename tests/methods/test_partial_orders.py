@@ -55,11 +55,14 @@ def test_a_method_for_snapshots_uses_the_final_states_and_says_so(records, name,
     assert "final state" in fit.summary["caveat"] and final.summary["caveat"] is None
 
 
-def test_held_out_orders_are_scored_whether_or_not_the_method_sees_any(records):
-    fold, first = np.arange(100) % 2, records.orders[records.orders[:, 1] == 0, 0]
-    seeing, blind = (cross_validate(methods.create(name), records, fold, 0).scores for name in ("hyperhmm", "mhn"))
-    assert np.exp(seeing[first]) == pytest.approx(0.75, abs=0.01)
-    assert np.exp(blind[first]) == pytest.approx(0.5, abs=0.02)
+@pytest.mark.parametrize("settings", [{}, {"false_positive": 0.2}])
+def test_a_held_out_score_is_that_of_the_final_state_so_errors_cannot_excuse_an_order(records, settings):
+    """All have A and B, in either order. So that state is all but certain, unless C is recorded by error."""
+    method, final = methods.create("pairwise", settings), records.without_order()
+    fit = hyperbench.fit(records, method)
+    assert hyperbench.score(fit, records).equals(hyperbench.score(fit, final))
+    scores = cross_validate(method, records, np.arange(100) % 2, 0).scores
+    assert np.exp(scores) == pytest.approx(1 - settings.get("false_positive", 0), abs=0.03)
 
 
 def test_a_program_gets_the_final_states_of_what_it_does_not_accept(records):
