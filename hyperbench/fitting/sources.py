@@ -35,11 +35,20 @@ def is_dataset(data: Any) -> bool:
     return data in names
 
 
+def _keeps_commonest(name: str) -> bool:
+    """Whether the dataset's `n_traits` does what `--top` does."""
+    dataset = registry.datasets.create(name)
+    return "n_traits" in type(dataset).model_fields and dataset.role is not None
+
+
 def records_of(data: Any, options: ReadOptions, noisy: bool = False, seed: int = 0) -> Records:
     if not isinstance(data, Records) and not is_dataset(data):
         return read_records(data, options, noisy)
-    if given := list(options.model_dump(exclude_defaults=True)):
+    given, settings = options.model_dump(exclude_defaults=True), {}
+    if "top" in given and not isinstance(data, Records) and _keeps_commonest(data):
+        settings["n_traits"] = given.pop("top")
+    for name in given:
         raise Refusal(
-            f"--{given[0].replace('_', '-')} is an option for reading a file, and this data has been read already."
+            f"--{name.replace('_', '-')} is an option for reading a file, and this data has been read already."
         )
-    return data if isinstance(data, Records) else load_dataset(data, {}, seed).records
+    return data if isinstance(data, Records) else load_dataset(data, settings, seed).records

@@ -227,3 +227,10 @@ def test_wide_and_gappy_data_get_a_report(name, public, tmp_path):
 def test_a_method_that_refuses_names_one_that_can(public):
     with pytest.raises(Refusal, match=r"hyperhmm-smooth cannot fit mtdna.*states.*hypertraps"):
         hyperbench.fit(public("mtdna"), "hyperhmm-smooth")
+
+
+def test_top_keeps_the_commonest_traits_of_a_real_dataset():
+    whole, few = hyperbench.read("tcga-lung"), hyperbench.read("tcga-lung", top=3)
+    assert set(few.traits) == {whole.traits[j] for j in np.argsort(-whole.states.sum(axis=0))[:3]}
+    with pytest.raises(Refusal, match="--top is an option for reading a file"):
+        hyperbench.read("logic", top=3)
