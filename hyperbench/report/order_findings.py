@@ -18,7 +18,7 @@ from hyperbench.results.supported import supported_precedences
 from hyperbench.wording import ARROW, MOST_NAMED, counted, first_few, trait_list
 
 _MOST_LISTED = 45  # supported orders, past which those that lie along a chain of others are left out
-_MOST_EXAMPLES = 3
+_MOST_EXAMPLES = 5
 _TIED = 0.005  # probabilities this close print alike
 _LEAST_PATH_PROBABILITY = 0.1  # a rarer path is not named
 _WHEN_SAMPLED = {"step": "after a random number of changes", "clock": "at a random time"}
@@ -120,6 +120,8 @@ def _evidence(fit: Fit) -> Iterator[str]:
         finding = f"The records themselves show {which}: {first_few(cases, _MOST_EXAMPLES, '; ')}."
         if (outnumbered := seen & (orders.n_before < orders.n_after)).any():
             finding += f" More show the reverse of {_order_list(fit, outnumbered)}, but those are mostly relatives."
+        if (seen & (orders.n_before + orders.n_after < orders.n_both / 2)).any():
+            finding += " Where most carriers show no order, their share is filled in from those that do and the model."
         yield finding
     if not inferred.any():
         return
@@ -164,7 +166,7 @@ def _sampling(fit: Fit) -> Iterator[str]:
         for way, when in _WHEN_SAMPLED.items()
         if way in compared and compared[way].any()
     ]
-    if compared and not verdicts:
+    if compared and not verdicts and orders_of(fit).supported.any():
         verdicts = ["No order depends much on which is true."]
     yield " ".join([f"The fit averages over two assumptions about when samples were taken: {ways}.", *verdicts])
 
@@ -197,7 +199,9 @@ def _chance_of_first(fit: Fit, first: int) -> str:
     chance = f" (probability {chances[first]:.2f}, 95% interval {lower[first]:.2f} to {upper[first]:.2f})."
     rivals = np.argsort(-chances, kind="stable")[1:]
     rivals = rivals[((upper >= lower[first]) & ~supported_precedences(fit)[first])[rivals]]
-    return f"{chance} The data also allow {trait_list(fit.traits, rivals)} to be first." if len(rivals) else chance
+    if not len(rivals):
+        return chance
+    return f"{chance} The data also allow {trait_list(fit.traits, rivals)} to be the commonest first change."
 
 
 def _likeliest_path(fit: Fit, varying: Fit) -> list[str]:

@@ -65,7 +65,7 @@ def test_of_many_orders_those_beside_a_chain_are_left_out():
 
 def test_with_no_supported_order_it_says_so_and_names_no_path():
     said = findings(given(race(0.5, 0, 0), [race(e, 0, 0) for e in np.linspace(-3, 4, 50)], SEEN))
-    assert said[0].startswith("No order is supported") and "also allow 2, 3 to be first" in said[1]
+    assert said[0].startswith("No order is supported") and "also allow 2, 3 to be the commonest first" in said[1]
     assert "→" not in " ".join(said)
 
 
