@@ -11,12 +11,12 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
@@ -42,55 +42,74 @@ def _cache_folder(file: Path) -> Path | None:
     return None
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+class _Cache(NullCache):  # type: ignore[misc]
     """A cache only saves time, so one that is damaged or cannot be written is passed over."""
 
+    def __init__(self, function: Callable[..., Any], folder: Path) -> None:
+        self.function, self.folder = function, folder
+
+    @cached_property
+    def _on_disk(self) -> Any:
+        """Opened on first use, since a command uses few of the kernels that it imports."""
+        users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(self.folder)
+        try:
+            on_disk = FunctionCache(self.function)
+        except (OSError, RuntimeError):
+            return NullCache()
+        finally:
+            numba.config.CACHE_DIR = users_choice
+        # numba falls back on a folder that all versions share.
+        return on_disk if Path(on_disk.cache_path).is_relative_to(self.folder) else NullCache()
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if isinstance(self._on_disk, NullCache):
+            return None
         rtsys.initialize(target_context)  # all that compiled code needs: numba would first import its whole compiler
         try:
-            compiled = self._load_overload(sig, target_context)
+            compiled = self._on_disk._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             with contextlib.suppress(OSError):
-                self.flush()
+                self._on_disk.flush()
             return None
         # Two processes that compile for different types at once may give their files the same name.
         return compiled if compiled and compiled.signature.args == tuple(sig) else None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(Exception):  # saving reads the index too, which may still be the damaged one
-            super().save_overload(sig, data)
-
-
-def _cache_of(function: Callable[..., Any]) -> _Cache | None:
-    """None if the source has no file, or no folder can be written."""
-    users_choice = numba.config.CACHE_DIR
-    try:
-        if folder := _cache_folder(Path(function.__code__.co_filename)):
-            numba.config.CACHE_DIR = str(folder)
-            on_disk = _Cache(function)
-            if Path(on_disk.cache_path).is_relative_to(folder):  # numba falls back on a folder that all versions share
-                return on_disk
-    except (OSError, RuntimeError):
-        pass
-    finally:
-        numba.config.CACHE_DIR = users_choice
-    return None
+            self._on_disk.save_overload(sig, data)
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], folder: Path | None) -> None:
+        super().__init__(function, targetoptions=options)
+        self._folder = folder
+        if folder:
+            self._cache = _Cache(function, folder)
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """numba would compile a kernel once more for each constant that another passes to it."""
         return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+    @cached_property
+    def _inner(self) -> "_Kernel":
+        options = self.targetoptions | {"no_cpython_wrapper": True}
+        return _Kernel(self.py_func, options, self._folder and self._folder / "inner")
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Other kernels call a twin that Python cannot. Code to unpack a tuple of arrays is slow to compile."""
+        return numba.types.Dispatcher(self if "no_cpython_wrapper" in self.targetoptions else self._inner)
 
 
 def _compiled(function: F, **options: bool) -> F:
     if numba.config.DISABLE_JIT:
         return function
+    try:
+        folder = _cache_folder(Path(function.__code__.co_filename))
+    except OSError:  # its source has no file
+        folder = None
     shared = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = _Kernel(function, targetoptions=shared | options)
-    if on_disk := _cache_of(function):
-        dispatcher._cache = on_disk
-    return cast(F, dispatcher)
+    return cast(F, _Kernel(function, shared | options, folder))
 
 
 def kernel(function: F) -> F:
