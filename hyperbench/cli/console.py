@@ -6,10 +6,6 @@ import re
 import sys
 from collections.abc import Iterator
 
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
-
 from hyperbench import progress
 
 
@@ -34,11 +30,14 @@ class Notices(logging.Handler):
 @contextlib.contextmanager
 def progress_shown() -> Iterator[None]:
     """A line that changes in place on a terminal, and a new one every few seconds elsewhere."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
+    if not sys.stderr.isatty():
         with progress.shown(notice):
             yield
         return
-    live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    live = Live(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False)
     with live, progress.shown(lambda now: live.update(Text(_printable(now)), refresh=True), every=0.5, after=0.5):
         yield

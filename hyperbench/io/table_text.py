@@ -1,5 +1,6 @@
 """Tables as text: CSV, LaTeX, and the cells that a report shows. Users' text stays text in each."""
 
+import itertools
 import re
 import textwrap
 import unicodedata
@@ -30,14 +31,30 @@ _PAGE_LETTERS, _SMALL_LETTERS = 80, 105  # across a page, in normal and in small
 _LONG_CELL, _SHORT_HEADING, _GAP = 32, 9, 2  # letters
 
 
+def _quoted(text: str, separator: str) -> str:
+    """As RFC 4180 has it."""
+    needs_quotes = separator in text or '"' in text or "\n" in text or "\r" in text
+    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
+
+
+def _csv_cells(column: pd.Series, separator: str) -> list[str]:
+    """A missing value is empty. This takes half the time of `to_csv`, which is much of a command with a large table."""
+    if column.dtype == np.float64:
+        texts = np.array(list(map(repr, column.tolist())), object)
+        texts[column.isna().to_numpy()] = ""
+        return list(texts.tolist())
+    codes, distinct = pd.factorize(column)
+    values = distinct.to_numpy(None if pd.api.types.is_numeric_dtype(column) else object)
+    distinct_texts = [_quoted(guard(value) if isinstance(value, str) else str(value), separator) for value in values]
+    return list(np.array([*distinct_texts, ""], object)[codes].tolist())
+
+
 def csv(table: pd.DataFrame, separator: str = ",") -> bytes:
     """The table as CSV in which no cell, and no column name, is one that a spreadsheet would run."""
-    safe = table.copy(deep=False)
-    for name in table.select_dtypes(exclude=["number", "bool", "boolean"]):
-        guarded = {value: guard(value) if isinstance(value, str) else value for value in table[name].unique()}
-        safe[name] = table[name].map(guarded)
-    header = [guard(str(name)) for name in table]
-    return str(safe.to_csv(sep=separator, index=False, header=header, lineterminator="\n")).encode()
+    header = [_quoted(guard(str(name)), separator) for name in table]
+    rows = zip(*(_csv_cells(column, separator) for _, column in table.items()), strict=True)
+    lines = map(separator.join, itertools.chain([header], rows))
+    return "\n".join([*(line or '""' for line in lines), ""]).encode()  # readers pass over an empty line
 
 
 def cell(value: Any) -> str:

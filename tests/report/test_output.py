@@ -18,7 +18,7 @@ from PIL import Image
 
 import hyperbench
 from hyperbench.cli.app import main
-from hyperbench.io.table_text import escape, latex
+from hyperbench.io.table_text import csv, escape, latex
 from hyperbench.report.figures import matrices, style
 from hyperbench.report.output import Output
 from hyperbench.report.page import Page
@@ -169,3 +169,22 @@ hyperbench.write_fit(fit, {str(tmp_path)!r})
 assert not {{"seaborn", "pylatexenc"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_csv_is_what_pandas_writes(separator):
+    table = pd.DataFrame(
+        {
+            'a "name", and\ta tab': ["x,y", 'say "no"', None, "two\nlines", "x\ty", "β"],
+            "float": [0.1, 1e-300, np.nan, np.inf, 1e16, -1 / 3],
+            "single": np.float32([0.1, 2, np.nan, 1e-8, 0.1, 3]),
+            "count": range(6),
+            "gaps": pd.array([1, None, 3, 4, 1, 2**60], "Int64"),
+            "flag": [True, False] * 3,
+            "unsure": pd.array([True, None, False] * 2, "boolean"),
+            "mixed": ["a", 2, 2.5, None, "a", (1, 2)],
+            "group": pd.Categorical(["u", "v", None] * 2),
+        }
+    )
+    for part in (table, table.head(0), table[["gaps"]], table[["count", "count"]]):
+        assert csv(part, separator).decode() == part.to_csv(sep=separator, index=False, lineterminator="\n")
