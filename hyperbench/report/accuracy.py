@@ -12,11 +12,13 @@ from hyperbench.report.experiment_findings import coverage_text, interval_text, 
 from hyperbench.report.figures import curves, matrices, style
 from hyperbench.report.page import Page, first_of
 from hyperbench.report.sweeps import colours_of, first_timing
-from hyperbench.wording import counted, first_few
+from hyperbench.wording import counted
 
 DAGGER = " † means that a run did not converge."
+APART = " ‡ marks a value from other datasets or conditions than the rest, which cannot be compared with them."
 _MOST_RANKINGS, _MOST_RANKED = 12, 30
 _MOST_DATASETS, _MOST_DATASETS_DRAWN, _MOST_METHODS = 60, 40, 24
+_MOST_TIMED = 6  # datasets whose scores are drawn against time
 
 
 def marked(text: str, unconverged: bool) -> str:
@@ -68,21 +70,25 @@ def ranking(page: Page, results: Results, rankings: list[Ranking]) -> None:
         return
     page.heading("Ranking")
     page.text(
-        "On each dataset the methods are ranked by their mean over seeds. A method's regret is how far it is behind "
-        "the best one there. For prediction that is in nats, the units of log-likelihood. Brackets hold 95% intervals "
-        "over the datasets, and the p-values are from Nemenyi's test, which allows for the number of pairs. A run that "
-        "did not converge cannot come first. One that failed, timed out or called a record impossible comes last, with "
-        "an infinite regret." + first_of(_MOST_RANKINGS, len(rankings), "rankings", "ranking_by_group.csv")
+        "The methods are ranked on each study, by their mean over its datasets and seeds. A method's regret is how far "
+        "it is behind the best one there. For prediction that is in nats, the units of log-likelihood. Brackets hold "
+        "95% intervals over the studies, and the p-values are from Nemenyi's test, which allows for the number of "
+        "pairs. A run that did not converge cannot come first. One that failed, timed out or called a record "
+        "impossible comes last, with an infinite regret."
+        + first_of(_MOST_RANKINGS, len(rankings), "rankings", "ranking_by_group.csv")
     )
+    measures = [ranked.measure for ranked in rankings]
     for number, ranked in enumerate(rankings[:_MOST_RANKINGS]):
-        page.heading(f"By {findings.MEASURES[ranked.measure]}: {findings.ranked_on(ranked)}", 3)
-        text = findings.ranking_finding(ranked)
-        if unranked := ranked.table.method[ranked.table.mean_rank.isna()].tolist():
-            text += f" These were scored on too few datasets to be ranked: {first_few(unranked, 6)}."
-        page.text(text)
-        if ranked.n_datasets > 1:
-            ranking_figure(page, results, ranked, "critical-difference" + (f"-{number + 1}" if number else ""))
-        page.table(ranking_table(ranked.ranked), "ranking_by_group.csv")
+        is_headline = measures.index(ranked.measure) == number
+        if is_headline:
+            page.heading(f"By {findings.MEASURES[ranked.measure]}: {findings.ranked_on(ranked)}", 3)
+        with page.details(
+            f"The ranking on {findings.ranked_on(ranked)}, led by {ranked.leader or 'none'}", fold=not is_headline
+        ):
+            page.text(f"{findings.ranking_finding(ranked)} {findings.rank_tests(ranked)}")
+            if is_headline and ranked.n_datasets > 1:
+                ranking_figure(page, results, ranked, "critical-difference" + (f"-{number + 1}" if number else ""))
+            page.table(ranking_table(ranked.ranked), "ranking_by_group.csv")
 
 
 def _by_dataset(results: Results, scores: pd.DataFrame) -> list[tuple[int, pd.DataFrame]]:
@@ -94,7 +100,7 @@ def _against_time(page: Page, results: Results, scores: pd.DataFrame) -> None:
     colours, runs = colours_of(results), first_timing(findings.timed_runs(results))
     times = runs.groupby(["case", "method"]).fit_seconds.median().rename("seconds")
     timed = scores.join(times, on=["case", "method"], how="inner")
-    cases = _by_dataset(results, timed)[: style.MOST_PANELS]
+    cases = _by_dataset(results, timed)[:_MOST_TIMED]
     figure, axes = curves.titled_panels([results.title(case) for case, _ in cases])
     for ax, (_, rows) in zip(axes, cases, strict=True):
         finite = rows.held_out_log_likelihood[np.isfinite(rows.held_out_log_likelihood)]
@@ -123,7 +129,7 @@ def _score_table(rows: pd.DataFrame) -> pd.DataFrame:
     table = rows[["method"]].assign(
         held_out_log_likelihood=rows.held_out_log_likelihood.map("{:.3f}".format),
         standard_error=rows.standard_error.round(4),
-        behind_best=["", *gaps],
+        behind_best=["0", *gaps],
         verdict=rows.verdict,
     )
     names = {"below_1e-12_share": "share below 1e-12", "zero_probability_share": "share at zero"}
@@ -148,13 +154,18 @@ def held_out(page: Page, results: Results, scores: pd.DataFrame) -> None:
         "test that allows for the number of methods says so. Otherwise the data cannot tell. ± is a standard error, "
         "and where seeds draw new truths it includes the variation between them."
     )
-    _against_time(page, results, scores)
-    for case, rows in _by_dataset(results, scores)[:_MOST_DATASETS]:
-        page.heading(results.title(case), 3)
-        if len(results.cases) > 1:
-            page.text(" ".join(findings.advice(rows)))
-        page.table(_score_table(rows), "scores.csv")
-    page.text(first_of(_MOST_DATASETS, scores.case.nunique(), "datasets", "scores.csv"))
+    if len(results.cases) == 1:
+        _against_time(page, results, scores)
+        page.table(_score_table(scores), "scores.csv")
+        return
+    page.bullets(findings.prediction_tallies(results, scores))
+    with page.details("Each dataset's scores"):
+        _against_time(page, results, scores)
+        for case, rows in _by_dataset(results, scores)[:_MOST_DATASETS]:
+            with page.details(results.title(case)):
+                page.text(" ".join(findings.advice(rows)))
+                page.table(_score_table(rows), "scores.csv")
+        page.text(first_of(_MOST_DATASETS, scores.case.nunique(), "datasets", "scores.csv"))
 
 
 def consensus(page: Page, table: pd.DataFrame) -> None:
@@ -178,6 +189,28 @@ def _metric_cell(rows: pd.DataFrame) -> str:
     return marked(text, rows.unconverged.any())
 
 
+def _metric_cells(rows: pd.DataFrame) -> pd.Series:
+    return rows.groupby(["case", "method"])[["value", "error", "note", "data", "unconverged"]].apply(_metric_cell)
+
+
+def _methods_down(results: Results, columns: dict[str, pd.Series]) -> pd.DataFrame:
+    """Columns of cells by method, as a table."""
+    table = pd.DataFrame(columns)
+    table = table.reindex([name for name in results.methods if name in table.index])
+    return table.rename_axis("method").reset_index(allow_duplicates=True)
+
+
+def _truth_means(page: Page, results: Results, scores: pd.DataFrame) -> None:
+    columns = {}
+    for metric, rows in scores.groupby("metric", sort=False):
+        table = findings.mean_scores(results, rows, ["value"]).table
+        table = table[np.isfinite(table.value)]
+        columns[metric] = pd.Series(map(marked, table.value.round(4).map(cell), table.unconverged), table.index, object)
+    if columns:
+        page.text("Each column is a mean over the datasets on which its methods all have that metric.")
+        page.table(_methods_down(results, columns), "agreement.csv")
+
+
 def with_truth(page: Page, results: Results) -> None:
     truth = results.agreement[results.agreement.method_b == "truth"].rename(columns={"method_a": "method"})
     if truth.empty:
@@ -186,64 +219,93 @@ def with_truth(page: Page, results: Results) -> None:
     page.heading("Agreement with the truth")
     page.text(
         "These datasets were simulated, so each fit can be compared with the true model. Distances run from 0 (the "
-        "same) to 1. A value is the mean over seeds, and ± is its standard error, or the error of simulating the "
-        "metric if that is larger. Where a metric is undefined, agreement.csv says why." + _dagger(truth.unconverged)
+        "same) to 1. A dataset's value is the mean over seeds, and ± is its standard error, or the error of simulating "
+        "the metric if that is larger. Where a metric is undefined, agreement.csv says why."
+        + _dagger(truth.unconverged)
     )
-    for metric, rows in truth.groupby("metric", sort=False):
-        applies = rows[rows.value.notna() | ~rows.note.str.startswith("undefined")]
-        cases, methods = applies.case.unique(), applies.method.unique()
-        if len(rows := rows[rows.case.isin(cases[:_MOST_DATASETS]) & rows.method.isin(methods[:_MOST_METHODS])]):
-            page.heading(metric.replace("_", " ").capitalize(), 3)
-            cells = rows.groupby(["case", "method"])[["value", "error", "note", "data", "unconverged"]]
-            page.table(by_method(results, cells.apply(_metric_cell)), "agreement.csv")
-            page.text(first_of(_MOST_DATASETS, len(cases), "datasets", "agreement.csv"))
-            page.text(first_of(_MOST_METHODS, len(methods), "methods", "agreement.csv"))
+    applies = truth[truth.value.notna() | ~truth.note.str.startswith("undefined")]
+    if truth.case.nunique() == 1:
+        columns = {
+            metric: _metric_cells(rows).droplevel("case") for metric, rows in applies.groupby("metric", sort=False)
+        }
+        page.table(_methods_down(results, columns), "agreement.csv")
+        return
+    _truth_means(page, results, truth.dropna(subset="value"))
+    with page.details("Each metric on each dataset"):
+        for metric, rows in applies.groupby("metric", sort=False):
+            cases, methods = rows.case.unique(), rows.method.unique()
+            shown = truth[truth.case.isin(cases[:_MOST_DATASETS]) & truth.method.isin(methods[:_MOST_METHODS])]
+            with page.details(metric.replace("_", " ").capitalize()):
+                page.table(by_method(results, _metric_cells(shown[shown.metric == metric])), "agreement.csv")
+                page.text(first_of(_MOST_DATASETS, len(cases), "datasets", "agreement.csv"))
+                page.text(first_of(_MOST_METHODS, len(methods), "methods", "agreement.csv"))
 
 
 def _coverage_figure(page: Page, results: Results, means: pd.DataFrame, name: str) -> None:
     means = means.reset_index().sort_values("method", key=lambda names: names.map(results.methods.index), kind="stable")
+    cases = np.unique(means.case)
+    means = means[means.case.isin(cases[:_MOST_DATASETS_DRAWN])]
     means = means.assign(title=means.case.map(results.title), line=means.method, bound=False)
     figure, ax = curves.by_dataset(means.sort_values("case", kind="stable"), "value", colours_of(results))
     ax.axvline(0.95, color=style.INK, ls=":", lw=1)
     ax.set(xlabel="coverage (the dotted line is 0.95)", xlim=(-0.02, 1.02))
     caption = "A method left of the dotted line is more sure than it should be. A bar is one standard error each way."
-    page.figure(name, figure, caption)
+    page.figure(name, figure, caption + first_of(_MOST_DATASETS_DRAWN, len(cases), "datasets"))
+
+
+def coverage_cells(table: pd.DataFrame, with_width: bool = False) -> pd.Series:
+    """table: has the columns value, error, width, unconverged and apart."""
+    cells = [
+        marked(coverage_text(row.value, row.error) + f" ({row.width:.2f})" * with_width, row.unconverged)
+        + " ‡" * row.apart
+        for row in table.itertuples()
+    ]
+    return pd.Series(cells, table.index)
+
+
+def _coverage_by_dataset(page: Page, results: Results, prefix: str) -> None:
+    runs = results.ok.dropna(subset=(column := f"{prefix}coverage"))
+    groups = runs.groupby(["case", "method"])
+    means = groups.agg(width=(f"{prefix}interval_width", "mean"), unconverged=("unconverged", "any"))
+    means[["value", "error"]] = [mean_and_error(rows, column) for _, rows in groups]
+    if runs.seed.nunique() >= findings.LEAST_SEEDS:
+        _coverage_figure(page, results, means, column.replace("_", "-"))
+    page.table(by_method(results, coverage_cells(means.assign(apart=False), with_width=True)), "runs.csv")
 
 
 def coverage(page: Page, results: Results) -> None:
     titles = {"": "Ordering probabilities", "carrier_order_": "Orders in carriers", "precedence_": "Precedences"}
     if not (prefixes := [prefix for prefix in findings.INTERVALS if f"{prefix}coverage" in results.ok]):
         return
+    tables = {titles[prefix]: findings.coverage_by_method(results, prefix) for prefix in prefixes}
     page.heading("Do the intervals cover the truth?")
     page.text(
         "A 95% interval should hold the true value 95% of the time. The tables give the share that did (the coverage), "
         "with its standard error over seeds, and in brackets the intervals' mean width. Only true probabilities "
-        "between 0.01 and 0.99 count." + _dagger(results.ok.unconverged)
+        "between 0.01 and 0.99 count."
+        + _dagger(results.ok.unconverged)
+        + APART * any(table.apart.any() for table in tables.values())
     )
-    for prefix in prefixes:
-        runs = results.ok.dropna(subset=(column := f"{prefix}coverage"))
-        groups = runs.groupby(["case", "method"])
-        means = groups.agg(width=(f"{prefix}interval_width", "mean"), unconverged=("unconverged", "any"))
-        means[["value", "error"]] = [mean_and_error(rows, column) for _, rows in groups]
-        page.heading(titles[prefix], 3)
-        page.text(f"These are the intervals for the probability that {findings.INTERVALS[prefix]}.")
-        if runs.case.nunique() <= _MOST_DATASETS_DRAWN and runs.seed.nunique() >= findings.LEAST_SEEDS:
-            _coverage_figure(page, results, means, column.replace("_", "-"))
-        cells = [
-            marked(f"{coverage_text(row.value, row.error)} ({row.width:.2f})", row.unconverged)
-            for row in means.itertuples()
-        ]
-        page.table(by_method(results, pd.Series(cells, means.index)), "runs.csv")
+    columns = {title: coverage_cells(table, with_width=True) for title, table in tables.items()}
+    page.table(_methods_down(results, columns), "runs.csv")
+    page.bullets(
+        (f"{titles[prefix]}: the probability that {findings.INTERVALS[prefix]}." for prefix in prefixes), small=True
+    )
+    for prefix in prefixes if len(results.with_truth) > 1 else ():
+        with page.details(f"{titles[prefix]} on each dataset"):
+            _coverage_by_dataset(page, results, prefix)
 
 
 def between_methods(page: Page, results: Results) -> None:
     """A bar for each dataset if there are two methods, and otherwise a heat map of the methods."""
     means = findings.distances_between_methods(results).reset_index()
-    if means.empty or len(results.methods) > _MOST_METHODS:
+    if means.empty:
         return
     page.heading("Agreement between methods")
     page.text(f"{findings.DISTANCE} Methods that agree may still all be wrong. agreement.csv has every measure.")
-    names = [name for name in results.methods if name in {*means.method_a, *means.method_b}]
+    page.bullets(findings.agreement(results))
+    compared = [name for name in results.methods if name in {*means.method_a, *means.method_b}]
+    names = compared[:_MOST_METHODS]
     runs = results.ok[results.ok.method.isin(names)]
     if len(names) == 2:
         shown, unconverged = means.head(_MOST_DATASETS_DRAWN), runs.groupby("case").unconverged.any()
@@ -260,4 +322,6 @@ def between_methods(page: Page, results: Results) -> None:
         values, largest = matrix.combine_first(matrix.T).loc[names, names].to_numpy(), max(means.value.max(), 0.05)
         figure = matrices.heat_map(values, labels, "ordering distance", "magma_r", largest).figure()
         caption = "The distance between each two methods, averaged over the datasets and seeds that both fitted."
+        caption += " A blank pair was not compared." if np.isnan(values[np.triu_indices(len(names), 1)]).any() else ""
+        caption += first_of(len(names), len(compared), "methods", "agreement.csv")
     page.figure("agreement", figure, caption + _dagger(runs.unconverged))

@@ -1,6 +1,8 @@
 """What an experiment found, in sentences. `findings` gives those that open its report. Nothing here draws."""
 
 from collections.abc import Iterator
+from textwrap import shorten
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from hyperbench.experiment.order_scores import FINAL_STATES, WITH_ORDERS
 from hyperbench.experiment.ranking import AS_GOOD, CANNOT_TELL, HELD_OUT, MARGIN, TO_THE_TRUTH, WORSE, Ranking
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.task import LEFT_OUT
+from hyperbench.fitting.run import DEFAULT_METHOD
 from hyperbench.io.table_text import cell
 from hyperbench.wording import counted, first_few
 
@@ -24,7 +27,7 @@ DISTANCE = (
 )
 LOG_LOSS = "The log loss punishes being sure and wrong. Lower is better, and tossing a coin scores 0.693."
 GIVEN = {FINAL_STATES: "Given only final states", WITH_ORDERS: "Given the other individuals' orders too"}
-MEASURES = {HELD_OUT: "prediction of unseen records", TO_THE_TRUTH: "ordering distance to the truth"}
+MEASURES = {HELD_OUT: "prediction of unseen records", TO_THE_TRUTH: "closeness to the true orders"}
 # The prefix of each kind of interval's columns in runs.csv, and what it is an interval for.
 INTERVALS = {
     "": "a trait comes at a given step",
@@ -32,9 +35,12 @@ INTERVALS = {
     "precedence_": "one trait is ahead of another on a whole path",
 }
 LEAST_SEEDS = 5  # for coverage to be drawn, or be a finding
+_RULE = "the rule that the commoner trait came first"
 _GUESS = "a guess that all orders are equally likely"
-_FEW = 4  # with more methods than this, sentences summarise and do not list
+FEW = 4  # with more methods than this, sentences summarise and do not list
 _MOST_RIVALS, _MOST_NAMED = 6, 24
+_MOST_LOSSES = 3  # datasets that a finding names
+MOST_FINDINGS = 5
 _SIMILAR = 3  # ratios of times that differ by less than this factor are summed up by their median
 
 
@@ -73,6 +79,47 @@ def mean_and_error(rows: pd.DataFrame, column: str, unit: str = "data") -> tuple
     """Rows with the same `unit` are averaged first, so seeds that repeat one draw of the data add no sample size."""
     means = rows.dropna(subset=column).groupby(unit)[column].mean().to_numpy(float)
     return float(means.mean()), statistics.error_of_mean(means)
+
+
+def _in_common(results: Results, values: pd.Series) -> pd.DataFrame:
+    """From values by (case, method), those of the methods that can be compared, on the datasets that they share."""
+    wide = values.unstack()
+    return ranking.in_common(wide[[name for name in dict.fromkeys([*results.methods, *CONTROLS]) if name in wide]])
+
+
+def like_for_like(results: Results, runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs on the datasets that most methods share. A method that lacks one keeps its own, marked `apart`."""
+    shared = _in_common(results, runs.groupby(["case", "method"]).size())
+    runs = runs.assign(apart=~runs.method.isin(shared.columns) | shared.empty)
+    return runs[runs.apart | runs.case.isin(shared.index)]
+
+
+class Means(NamedTuple):
+    """table: a row for each method, with the column `unconverged`. scope: what they are over, such as "4 test sets"."""
+
+    table: pd.DataFrame
+    scope: str
+
+
+def mean_scores(results: Results, rows: pd.DataFrame, columns: list[str]) -> Means:
+    """Means over the datasets that the methods share, in which a study counts once, from the lowest first column up.
+
+    A method that did not finish on one of those datasets has infinite means.
+    """
+    runs = results.comparable[results.comparable.case.isin(rows.case)]
+    unfinished = runs[ranking.did_not_finish(runs)][["case", "method"]].assign(**dict.fromkeys(columns, np.inf))
+    by_case = pd.concat([rows[["case", "method", *columns]], unfinished]).groupby(["case", "method"]).mean()
+    shared = _in_common(results, by_case[columns[0]])
+    studies = shared.index.map(results.study)
+    wide = {name: by_case[name].unstack().loc[shared.index, shared.columns] for name in columns}
+    table = pd.DataFrame({name: values.groupby(studies).mean().mean() for name, values in wide.items()})
+    flagged = rows.method[rows.unconverged & rows.case.isin(shared.index)]
+    roles = {results.role(case) for case in shared.index}
+    scope = counted(len(shared), f"{roles.pop()} set" if roles in ({"test"}, {"design"}) else "dataset")
+    if (n_studies := studies.nunique()) < len(shared):
+        scope += f" from {_studies(n_studies)}"
+    table = table.assign(unconverged=table.index.isin(flagged)).sort_values(columns[0], kind="stable")
+    return Means(table.dropna(), scope if len(results.cases) > 1 else "these data")
 
 
 def timed_runs(results: Results) -> pd.DataFrame:
@@ -116,60 +163,81 @@ def _recommendation(scores: pd.DataFrame) -> str:
     if len(as_good):
         defaults = scores[scores.tied_with_best & scores.default].method
         choice = f"{defaults.iloc[0]}, the default" if len(defaults) else best.method
-        text += f" These do as well, to within {MARGIN}: {', '.join(as_good.method)}."
+        text += f" These do as well, to within {MARGIN}: {first_few(as_good.method.tolist(), _MOST_RIVALS)}."
         text += f" Use any of them, such as {choice}."
     if len(unsure):
-        gaps = map("{} (by {})".format, unsure.method, map(gap_text, unsure.behind_best, unsure.paired_standard_error))
-        text += f" These score lower, but the data cannot tell whether they are really worse: {', '.join(gaps)}."
+        listed = first_few(unsure.method.tolist(), _MOST_RIVALS)
+        text += f" These score lower, but the data cannot tell whether they are really worse: {listed}."
     return text
 
 
-def advice(scores: pd.DataFrame) -> Iterator[str]:
-    """Which method to use and which to distrust, from one dataset's rows of `held_out_scores`."""
-    if scores.empty:
-        yield "No method could be scored. That needs a method that takes the data, and two independent records."
-        return
-    yield _recommendation(scores)
+def _warnings(scores: pd.DataFrame) -> Iterator[str]:
     if below := scores.method[_below_baseline(scores)].tolist():
-        yield f"These score lower than {_GUESS}: {', '.join(below)}."
+        yield f"These score lower than {_GUESS}: {first_few(below, _MOST_NAMED)}."
     if shares := [
         f"{method} ({_percent(tiny)} of them" + (f", and {_percent(zero)} at exactly zero)" if zero else ")")
         for method, tiny, zero in scores[["method", "below_1e-12_share", "zero_probability_share"]].to_numpy()
         if tiny
     ]:
-        yield f"These call some unseen records almost impossible, with a probability below 1e-12: {', '.join(shares)}."
-    if unconverged := scores.method[~scores.converged].tolist():
-        yield f"These did not always converge to a stable answer, and are not recommended: {', '.join(unconverged)}."
+        listed = first_few(shares, _MOST_RIVALS)
+        yield f"These call some unseen records almost impossible, with a probability below 1e-12: {listed}."
 
 
-def _singular(group: str) -> str:
-    """One member of a ranking's group, such as "test set"."""
-    return "dataset" if group == ranking.ALL else group.replace("sets", "set", 1)
+def advice(scores: pd.DataFrame) -> Iterator[str]:
+    """Which method to use, and then any to distrust, from one dataset's rows of `held_out_scores`."""
+    if scores.empty:
+        yield "No method could be scored. That needs a method that takes the data, and two independent records."
+        return
+    yield _recommendation(scores)
+    if warnings := " ".join(_warnings(scores)):
+        yield warnings
+
+
+def _studies(n: int) -> str:
+    return f"{n:,} {'study' if n == 1 else 'studies'}"
 
 
 def ranked_on(ranked: Ranking) -> str:
-    """Such as "12 test sets", "10 draws of one synthetic dataset" or "4 studies (design sets)"."""
-    singular, plural = _singular(ranked.group), "datasets" if ranked.group == ranking.ALL else ranked.group
-    if ranked.unit == "study":
-        return f"{ranked.n_datasets:,} {'studies' if ranked.n_datasets > 1 else 'study'} ({ranked.group})"
+    """Such as "4 test sets", "12 test sets from 7 studies" or "10 draws of one synthetic dataset"."""
+    group = "datasets" if ranked.group == ranking.ALL else ranked.group
+    singular = group.replace("sets", "set", 1).replace("overlap ", "overlaps ")
+    datasets = f"{ranked.n_cases:,} {group if ranked.n_cases > 1 else singular}"
     if ranked.unit == "draw":
-        return f"{counted(ranked.n_datasets, 'draw')} of one {singular}"
-    return f"{ranked.n_datasets:,} {plural if ranked.n_datasets > 1 else singular}"
+        return f"{counted(ranked.n_datasets, 'draw')} of {datasets if ranked.n_cases > 1 else f'one {singular}'}"
+    return datasets + (f" from {_studies(ranked.n_datasets)}" if ranked.n_datasets < ranked.n_cases else "")
 
 
 def rank_tests(ranked: Ranking) -> str:
+    """The tests behind a ranking, and what it leaves out."""
+    text = ""
+    if ranked.n_datasets > 1:
+        text = f"Friedman's test that all the methods are equally good gives {p_text(ranked.friedman_p_value)}."
+    if ranked.left_out:
+        text += f" The ranking leaves out {ranked.left_out:,} more, where a method does not apply or none converged."
+    if unranked := ranked.table.method[ranked.table.mean_rank.isna()].tolist():
+        text += f" These were scored on too few datasets to be ranked: {first_few(unranked, _MOST_RIVALS)}."
+    return text
+
+
+def _how_sure(ranked: Ranking) -> str:
     if ranked.n_datasets < 2:
-        return "With only one dataset, the ranking cannot be tested."
-    friedman, others = f"(Friedman's test, {p_text(ranked.friedman_p_value)})", ranked.ranked.iloc[1:]
+        return f"With only one {ranked.unit}, the ranking cannot be tested."
     if ranked.friedman_p_value >= statistics.LEVEL:
-        return f"These data cannot tell the methods apart {friedman}."
-    close = first_few(others.method[others.p_value >= statistics.LEVEL].tolist(), _MOST_RIVALS)
-    verdict = "but these data cannot tell" if close else "and these data tell"
-    return f"The methods differ {friedman}, {verdict} {ranked.leader} from {close or 'every other'} (Nemenyi's test)."
+        return "That may be chance: these data cannot tell the methods apart."
+    others = ranked.ranked.iloc[1:]
+    if close := first_few(others.method[others.p_value >= statistics.LEVEL].tolist(), _MOST_RIVALS):
+        return f"These data cannot tell it from {close}."
+    return "These data tell it from every other."
 
 
-def ranking_finding(ranked: Ranking) -> str:
-    """Which method leads a ranking, by how much, and how sure that is."""
+def _default(results: Results) -> str | None:
+    """The first label under which the default method ran."""
+    runs = results.ok.drop_duplicates("method").itertuples()
+    return next((run.method for run in runs if results.values[run.key]["fit"]["method"] == DEFAULT_METHOD), None)
+
+
+def ranking_finding(ranked: Ranking, default: str | None = None) -> str:
+    """Which method leads a ranking and how sure that is, and the place of the `default` if it is another."""
     opening = f"By {MEASURES[ranked.measure]} on {ranked_on(ranked)}"
     if ranked.leader is None:
         return f"{opening}, no method leads, because each has a run that did not converge."
@@ -177,28 +245,24 @@ def ranking_finding(ranked: Ranking) -> str:
     text = f"{opening}, {ranked.leader} ranks first of {counted(len(ranked.ranked), 'method')}"
     if level := others.method[np.isclose(others.mean_rank, first.mean_rank) & (others.not_converged == 0)].tolist():
         text += f", level with {first_few(level, _MOST_RIVALS)}"
-    mean_rank = interval_text(first.mean_rank, first.rank_lower, first.rank_upper, 1, "95% interval ")
-    text += f". Its mean rank is {mean_rank}."
+    text += f". {_how_sure(ranked)}"
     if np.isinf(first.mean_regret):
         text += " At least once it did not finish, or called an unseen record impossible."
-    elif first.mean_regret > 0:
-        regret = interval_text(first.mean_regret, first.lower, first.upper)
-        unit = " nats a record" if ranked.measure == HELD_OUT else ""
-        text += f" On average it is {regret}{unit} behind the best method for each {ranked.unit}."
     if ahead := others.method[others.mean_rank < first.mean_rank].tolist():
-        text += f" These have a better mean rank, but did not always converge: {first_few(ahead, _MOST_RIVALS)}."
-    text += f" {rank_tests(ranked)}"
-    if ranked.left_out:
-        text += f" The ranking leaves out {counted(ranked.left_out, ranked.unit)} where a method does not apply"
-        text += " or none converged."
+        text += f" These rank higher, but did not always converge: {first_few(ahead, _MOST_RIVALS)}."
+    if default in {*others.method} - {*level, *ahead}:
+        place = ranked.ranked.set_index("method").mean_rank.rank(method="min")[default]
+        text += f" The default, {default}, is in place {place:.0f}."
     return text
 
 
-def _rankings(rankings: list[Ranking], measure: str) -> Iterator[str]:
-    """The first by this measure and, where they are a part of the whole, the design sets' and the synthetic ones'."""
-    for place, ranked in enumerate(ranked for ranked in rankings if ranked.measure == measure):
-        if place == 0 or (ranked.group in (ranking.DESIGN_SETS, ranking.SYNTHETIC) and ranked.n_datasets > 1):
-            yield ranking_finding(ranked)
+def _headline(results: Results, rankings: list[Ranking], measure: str) -> list[str]:
+    """The first ranking by this measure. If a test set in it may not be unseen, also the leader without those."""
+    by_group = {ranked.group: ranked for ranked in rankings if ranked.measure == measure}
+    texts = [ranking_finding(ranked, _default(results)) for ranked in list(by_group.values())[:1]]
+    if (unseen := by_group.get(ranking.UNSEEN_TEST_SETS)) and unseen.leader:
+        texts[0] += f" Without the test sets that may share individuals with a design set, {unseen.leader} leads."
+    return texts
 
 
 def _how_often_best(scores: pd.DataFrame, noun: str) -> Iterator[str]:
@@ -225,7 +289,7 @@ def _how_often_below_a_guess(scores: pd.DataFrame, noun: str) -> Iterator[str]:
         yield f"These score lower than {_GUESS}: {'; '.join(parts)}."
 
 
-def _where_the_default_loses(results: Results, scores: pd.DataFrame) -> Iterator[str]:
+def _where_the_default_loses(results: Results, scores: pd.DataFrame, most: int) -> Iterator[str]:
     """On every kind of dataset, with the test sets first."""
     best = scores.drop_duplicates("case").set_index("case").method
     lost = scores[scores.default & (scores.verdict == WORSE)]
@@ -234,20 +298,20 @@ def _where_the_default_loses(results: Results, scores: pd.DataFrame) -> Iterator
             f"{results.title(row.case)}, by {gap_text(row.behind_best, row.paired_standard_error)} to {best[row.case]}"
             for row in sorted(rows.itertuples(), key=lambda row: results.role(row.case) != "test")
         ]
-        yield f"{method} loses at prediction on these datasets (in nats a record): {first_few(losses, 12, '; ')}."
+        share = f"{len(losses)} of {counted((scores.method == method).sum(), 'dataset')}"
+        listed = first_few(losses, most, "; ")
+        yield f"{method} predicts clearly worse than the best method on {share} (in nats a record): {listed}."
 
 
-def _prediction(results: Results, scores: pd.DataFrame, rankings: list[Ranking]) -> Iterator[str]:
-    if len(results.cases) == 1:
-        yield from advice(scores) if results.manifest["folds"] else ()
-        return
-    yield from _rankings(rankings, HELD_OUT)
-    if len(scores):
-        tests = scores[scores.case.map(results.role) == "test"]
-        headline, noun = (tests, "test set") if len(tests) else (scores, "dataset")
-        yield from _how_often_best(headline, noun)
-        yield from _how_often_below_a_guess(headline, noun)
-        yield from _where_the_default_loses(results, scores)
+def prediction_tallies(results: Results, scores: pd.DataFrame) -> Iterator[str]:
+    """Over several datasets, and from the test sets if there are any."""
+    tests = scores[scores.case.map(results.role) == "test"]
+    headline, noun = (tests, "test set") if len(tests) else (scores, "dataset")
+    yield from _how_often_best(headline, noun)
+    yield from _how_often_below_a_guess(headline, noun)
+    if (n_studies := headline.case.map(results.study).nunique()) < headline.case.nunique():
+        yield f"These {headline.case.nunique()} {noun}s are not independent: they come from {_studies(n_studies)}."
+    yield from _where_the_default_loses(results, scores, _MOST_NAMED // 2)
 
 
 def sample_size(scores: pd.DataFrame, noun: str) -> str:
@@ -259,7 +323,16 @@ def order_rankings(observed: Observed, setting: str) -> list[Ranking]:
     return [ranked for ranked in observed.rankings if ranked.measure.endswith(f"({setting})")]
 
 
-def _against_the_floor(rivals: pd.DataFrame) -> str:
+def headline_orders(results: Results, observed: Observed) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each setting's scores, on the test sets if there are any. The second is left out if no method could use it."""
+    scores = observed.scores.assign(unconverged=~observed.scores.converged)
+    tests = scores[scores.case.map(results.role) == "test"]
+    for setting, rows in (tests if len(tests) else scores).groupby("setting", sort=False):
+        if setting != WITH_ORDERS or rows.saw_orders[~rows.control].any():
+            yield setting, rows
+
+
+def against_the_floor(rivals: pd.DataFrame) -> str:
     """The methods whose 95% interval for their gain over the rule lies wholly on one side of zero."""
 
     def named(is_clear: pd.Series) -> str:
@@ -269,76 +342,98 @@ def _against_the_floor(rivals: pd.DataFrame) -> str:
         return first_few(counts if rivals.case.nunique() > 1 else tally.index.tolist(), _MOST_NAMED)
 
     better, worse = named((rivals.gain_lower > 0) & rivals.converged), named(rivals.gain_upper < 0)
-    rule = "the rule that the commoner trait came first"
-    text = f"these beat {rule}: {better}." if better else f"no method that converged is shown to beat {rule}."
+    text = f"These beat {_RULE}: {better}." if better else f"No method that converged is shown to beat {_RULE}."
     text += f" These do worse than it: {worse}." if worse else ""
     return text + (" Each comparison is judged alone, by its 95% interval." if better or worse else "")
 
 
-def _best_at_orders(scores: pd.DataFrame, ranked: Ranking, where: str) -> str:
-    """The converged method that ranks highest, beside the controls on the same datasets."""
-    rivals = ranked.ranked[~ranked.ranked.method.isin(CONTROLS) & (ranked.ranked.not_converged == 0)]
-    if (best := next((name for name in rivals.method if name in {*scores.method}), None)) is None:
-        return f"no method can be ranked on the orders observed in {where}, since none always finished and converged."
-    leads = ranked.pairs[(ranked.pairs.method_a == best) & ranked.pairs.method_b.isin(rivals.method)]
-    is_clear = (leads.p_value < statistics.LEVEL).sum() == len(rivals) - 1
-    shared = scores[scores.case.isin(scores.case[scores.method == best])]
-    right, loss = (shared.groupby("method")[column].mean() for column in ("share_right", "log_loss"))
-    average = "On average it" if scores.case.nunique() > 1 else "It"
-    if shared.case.nunique() < scores.case.nunique():
-        average = f"On average over the {shared.case.nunique()} where it applies, it"
-    return (
-        f"{best} ranks highest of {counted(len(rivals), 'converged method')} at predicting the orders observed in "
-        f"{where}{'' if is_clear else ', though its lead may be chance'}. {average} gets {right[best]:.0%} right, with "
-        f"a log loss of {loss[best]:.3f}. Saying that the commoner trait came first gets {right[FLOOR]:.0%} "
-        f"({loss[FLOOR]:.3f}), and counting the other individuals' orders gets {right[CEILING]:.0%} "
-        f"({loss[CEILING]:.3f})."
+def _beats_the_rule(scores: pd.DataFrame) -> str:
+    """From one method's scores."""
+    better, worse = (scores.gain_lower > 0).sum(), (scores.gain_upper < 0).sum()
+    if len(scores) == 1:
+        verdict = "clearly beats" if better else "clearly loses to" if worse else "is not shown to beat"
+        return f"It {verdict} that rule."
+    return f"It clearly beats that rule on {better} of {len(scores)} datasets, and loses to it on {worse or 'none'}."
+
+
+def _best_at_orders(results: Results, scores: pd.DataFrame, ranked: Ranking) -> str:
+    """The converged method with the lowest log loss, beside the controls and the default on the same datasets."""
+    means, scope = mean_scores(results, scores, ["log_loss", "share_right"])
+    finished, right = means[np.isfinite(means.log_loss)], means.share_right
+    rivals = finished.index[~finished.index.isin(CONTROLS) & ~finished.unconverged]
+    if rivals.empty or not {*CONTROLS} <= {*finished.index}:
+        return f"no method can be ranked on the orders observed in {scope}, since none always finished and converged."
+    best, default = rivals[0], _default(results)
+    leads = ranked.pairs[(ranked.pairs.method_a == best) & ranked.pairs.method_b.isin(rivals)]
+    doubt = "" if (leads.p_value < statistics.LEVEL).sum() == len(rivals) - 1 else ", though its lead may be chance"
+    text = (
+        f"{best} scores best of {counted(len(rivals), 'converged method')} at predicting the orders observed in "
+        f"{scope}{doubt}. It gets {right[best]:.0%} right, against {right[FLOOR]:.0%} for {_RULE}, and "
+        f"{right[CEILING]:.0%} for counting the others' orders."
     )
+    if scores.setting.iloc[0] == WITH_ORDERS:
+        text += " Every method starts from those counts here."
+    else:
+        text += f" {_beats_the_rule(scores[scores.method == best])}"
+    if default != best and default in finished.index:
+        text += f" The default, {default}, gets {right[default]:.0%}."
+    return text
 
 
 def _observed_orders(results: Results, observed: Observed) -> Iterator[str]:
-    """From the test sets if there are any. The second setting is left out if no method could use it."""
-    tests = [case for case in observed.scores.case.unique() if results.role(case) == "test"]
-    cases = tests or observed.scores.case.unique().tolist()
-    for setting, scores in observed.scores[observed.scores.case.isin(cases)].groupby("setting", sort=False):
-        rivals = scores[~scores.control]
-        saw_orders = rivals.groupby("method", sort=False).saw_orders.any()
-        if setting == WITH_ORDERS and not saw_orders.any():
-            continue
+    for setting, scores in headline_orders(results, observed):
         for ranked in order_rankings(observed, setting)[:1]:
-            where = counted(len(cases), _singular(ranked.group)) if len(results.cases) > 1 else "these data"
-            yield f"{GIVEN[setting]}, {_best_at_orders(scores, ranked, where)}"
-        blind = first_few(saw_orders.index[~saw_orders].tolist(), _MOST_NAMED) if setting == WITH_ORDERS else ""
-        blind = f" These cannot use the orders, and saw only final states: {blind}." if blind else ""
-        yield f"{GIVEN[setting]}, {_against_the_floor(rivals)}{blind}"
-        supported = observed.supported[observed.supported.case.isin(cases) & (observed.supported.setting == setting)]
-        totals = supported.groupby("method", sort=False)[["n_supported", "n_confirmed", "n_refuted"]].sum()
+            yield f"{GIVEN[setting]}, {_best_at_orders(results, scores, ranked)}"
+
+
+def _refuted_orders(results: Results, observed: Observed) -> Iterator[str]:
+    """Given only final states, since otherwise a method is checked against its own input."""
+    for setting, scores in list(headline_orders(results, observed))[:1]:
+        supported = observed.supported[observed.supported.case.isin(scores.case)]
+        by_method = supported[supported.setting == setting].groupby("method", sort=False)
+        totals = by_method[["n_supported", "n_confirmed", "n_refuted"]].sum()
         parts = [
             f"confirm {confirmed} and refute {refuted} of the {n:,} that {method} supports"
             for method, n, confirmed, refuted in totals[totals.n_supported > 0].itertuples()
         ]
-        if listed := first_few(parts, _MOST_NAMED, "; "):
+        if listed := first_few(parts, FEW, "; "):
             yield f"{GIVEN[setting]}, methods call some orders supported. The observations {listed}."
 
 
-def _coverage(results: Results) -> Iterator[str]:
+def main_interval(results: Results) -> str | None:
+    """The prefix of the kind of interval that most methods have."""
+    prefixes = [prefix for prefix in INTERVALS if f"{prefix}coverage" in results.ok]
+    return max(prefixes, key=lambda p: results.ok.dropna(subset=f"{p}coverage").method.nunique(), default=None)
+
+
+def coverage_by_method(results: Results, prefix: str) -> pd.DataFrame:
     """Datasets that share a seed may share a truth, so the error is taken over seeds."""
-    for prefix, event in INTERVALS.items():
-        if (column := f"{prefix}coverage") not in results.ok:
-            continue
-        parts = [
-            f"{coverage_text(*mean_and_error(runs, column, 'seed'))} of the time for {method}"
-            + (" (which did not always converge)" if runs.unconverged.any() else "")
-            for method, runs in results.ok.dropna(subset=column).groupby("method", sort=False)
-            if runs.seed.nunique() >= LEAST_SEEDS
-        ]
-        if shares := first_few(parts, _MOST_NAMED):
-            yield f"The 95% intervals for the probability that {event} held the true value {shares}."
+    groups = like_for_like(results, results.ok.dropna(subset=f"{prefix}coverage")).groupby("method", sort=False)
+    table = groups.agg(
+        width=(f"{prefix}interval_width", "mean"),
+        n_seeds=("seed", "nunique"),
+        unconverged=("unconverged", "any"),
+        apart=("apart", "any"),
+    )
+    table[["value", "error"]] = [mean_and_error(runs, f"{prefix}coverage", "seed") for _, runs in groups]
+    return table
 
 
-def _speed(results: Results) -> Iterator[str]:
+def _coverage(results: Results) -> Iterator[str]:
+    if (prefix := main_interval(results)) is None:
+        return
+    table = coverage_by_method(results, prefix)
+    parts = [
+        f"{row.value:.0%} for {row.Index}" + (" (not always converged)" if row.unconverged else "")
+        for row in table[table.n_seeds >= LEAST_SEEDS].itertuples()
+    ]
+    if shares := first_few(parts, _MOST_RIVALS):
+        yield f"Of the 95% intervals for the chance that {INTERVALS[prefix]}, this share held the truth: {shares}."
+
+
+def time_ratios(results: Results) -> Iterator[str]:
     runs = timed_runs(results)
-    if not 2 <= runs.method.nunique() <= _FEW:
+    if not 2 <= runs.method.nunique() <= FEW:
         return
     first, together = runs.method.iloc[0], ["case", "seed", "timing"]
     pairs = runs[runs.method != first].merge(
@@ -358,8 +453,8 @@ def _speed(results: Results) -> Iterator[str]:
             yield f"{method} took from {least} to {most} times as long as {first}."
 
 
-def _agreement(results: Results) -> Iterator[str]:
-    if len(results.methods) <= _FEW and len(distances := distances_between_methods(results)):
+def agreement(results: Results) -> Iterator[str]:
+    if len(results.methods) <= FEW and len(distances := distances_between_methods(results)):
         case, a, b = distances.idxmax()
         yield (
             f"The median ordering distance between two methods is {distances.median():.2f}. "
@@ -368,24 +463,20 @@ def _agreement(results: Results) -> Iterator[str]:
 
 
 def _problems(results: Results) -> Iterator[str]:
-    """Metrics that failed, and runs that did not finish or converge."""
+    """The count of runs, with any metrics that failed and any runs that did not finish or converge."""
     for metric, rows in results.failed_scores.groupby("metric", sort=False):
         total = int((results.agreement.metric == metric).sum())
         share = "every comparison" if len(rows) == total else f"{len(rows):,} of {counted(total, 'comparison')}"
-        yield f"The metric {metric} failed on {share}: {rows.note.iloc[0].partition(': ')[2]:.200}"
+        yield f"The metric {metric} failed on {share}: {shorten(rows.note.iloc[0].partition(': ')[2], 200)}"
     counts = results.runs.status.value_counts()
     words = {"ok": "finished", "skipped": "skipped", "timeout": "timed out", "failed": "failed"}
     tally = ", ".join(f"{counts[status]:,} {word}" for status, word in words.items() if status in counts)
     yield f"{counted(len(results.runs), 'run')}: {tally}."
     if len(left_out := results.runs.method[results.runs.reason.str.startswith(LEFT_OUT, na=False)].unique()):
         yield f"{LEFT_OUT.capitalize()}: {', '.join(left_out)}. The same command with more time adds them."
-    unconverged = results.ok[results.ok.unconverged]
-    for method, runs in list(unconverged.groupby("method", sort=False))[:_FEW]:
-        share = f"{len(runs)} of {counted((results.ok.method == method).sum(), 'run')}"
-        titles = first_few([results.title(case) for case in runs.case.unique()], 8, "; ")
-        yield f"{method} did not converge to a stable answer in {share}, on: {titles}."
-    if others := unconverged.method.unique()[_FEW:].tolist():
-        yield f"These also have a run that did not converge: {first_few(others, _MOST_NAMED)}."
+    tallies = results.ok.groupby("method", sort=False).unsettled.agg(["sum", "size"])
+    if shares := [f"{method} ({n} of {counted(total, 'run')})" for method, n, total in tallies.itertuples() if n]:
+        yield f"These did not converge to a stable answer, so distrust them there: {first_few(shares, _MOST_RIVALS)}."
 
 
 def _claims(claims: pd.DataFrame) -> Iterator[str]:
@@ -399,18 +490,28 @@ def _claims(claims: pd.DataFrame) -> Iterator[str]:
 def findings(
     results: Results, scores: pd.DataFrame, rankings: list[Ranking], claims: pd.DataFrame, observed: Observed | None
 ) -> list[str]:
-    """The sentences that open an experiment's report. A unit is explained in the first that uses it."""
+    """The few that matter most, from the question that matters most. A unit is explained in the first that uses it.
+
+    A problem with the runs always has the last place.
+    """
+    one_dataset = len(results.cases) == 1 and results.manifest["folds"]
+    prediction = list(advice(scores)) if one_dataset else _headline(results, rankings, HELD_OUT)
     lines = [
         *_claims(claims),
         *(_observed_orders(results, observed) if observed else ()),
-        *_prediction(results, scores, rankings),
+        *prediction[:1],
+        *_headline(results, rankings, TO_THE_TRUTH),
+        *(_refuted_orders(results, observed) if observed else ()),
+        *prediction[1:],
         *_coverage(results),
-        *_speed(results),
-        *_rankings(rankings, TO_THE_TRUTH),
-        *_agreement(results),
-        *_problems(results),
+        *(_where_the_default_loses(results, scores, _MOST_LOSSES) if len(results.cases) > 1 else ()),
+        *filter(None, [" ".join(time_ratios(results))]),
+        *agreement(results),
     ]
-    for term, meaning in (("nats a record", NAT), ("ordering distance", DISTANCE), ("log loss", LOG_LOSS)):
+    problems = list(_problems(results))
+    has_problems = len(problems) > 1 or ranking.did_not_finish(results.runs).any()
+    lines = [*lines[: MOST_FINDINGS - bool(has_problems)], " ".join(problems)][:MOST_FINDINGS]
+    for term, meaning in (("nats a record", NAT), ("median ordering distance", DISTANCE)):
         if uses := [place for place, line in enumerate(lines) if term in line]:
             lines[uses[0]] += f" {meaning}"
     return lines

@@ -13,8 +13,8 @@ from hyperbench.experiment.results import Results, consensus, public
 from hyperbench.io.archive import Content
 from hyperbench.io.table_text import csv
 from hyperbench.metrics import has_failed
-from hyperbench.report import accuracy, speed, sweeps, views
-from hyperbench.report.experiment_findings import findings
+from hyperbench.report import accuracy, scorecard, speed, sweeps, views
+from hyperbench.report.experiment_findings import FEW, findings
 from hyperbench.report.figures import matrices, style
 from hyperbench.report.observed import section as observed_section
 from hyperbench.report.output import FOR_SCREEN, Output
@@ -27,6 +27,7 @@ _ROLES = (
 )
 # The limits of the gallery, which keep a page to a few megabytes.
 _GALLERY_METHODS, _GALLERY_DATASETS, _GALLERY_FITS = 16, 12, 60
+_MOST_TRACEBACKS, _MOST_SOURCES = 10, 200
 _MOST_GRAPH_TRAITS = 31  # with more, the gallery has only the orderings
 
 
@@ -71,6 +72,20 @@ def _gallery_sources(results: Results, case: int, runs: pd.DataFrame) -> dict[st
     return sources
 
 
+def _side_by_side(page: Page, results: Results, case: int, runs: pd.DataFrame) -> None:
+    """Pathways take most of a report's time to draw, so among many methods they are drawn only if asked for."""
+    page.text(first_of(_GALLERY_METHODS, len(runs), "methods"))
+    sources, names = _gallery_sources(results, case, runs.head(_GALLERY_METHODS)), ["ordering"]
+    if len(results.cases[case]["traits"]) > _MOST_GRAPH_TRAITS:
+        page.text(f"With more than {_MOST_GRAPH_TRAITS} traits, only the orderings are drawn.")
+    elif len(runs) > FEW and results.manifest["show"] is None:
+        page.text(f"With more than {FEW} methods only the orderings are drawn. A method's own fit has its pathways.")
+    else:
+        names = list(views.FIGURES)
+    for name in names:
+        views.add_side_by_side(page, f"dataset-{case + 1}-{name}", views.FIGURES[name], sources)
+
+
 def _gallery(page: Page, results: Results) -> None:
     """Each dataset's fits side by side. The experiment's `show` names the datasets; by default, as many as fit."""
     first_seed = results.ok[results.ok.seed == results.ok.groupby("case").seed.transform("first")]
@@ -87,12 +102,12 @@ def _gallery(page: Page, results: Results) -> None:
             "early to late: by the truth where it is known, and otherwise on average over the methods."
         )
     for case in chosen:
-        page.heading(results.title(case), 3)
-        page.text(first_of(_GALLERY_METHODS, len(cases[case]), "methods"))
-        sources = _gallery_sources(results, case, cases[case].head(_GALLERY_METHODS))
-        is_wide = len(results.cases[case]["traits"]) > _MOST_GRAPH_TRAITS
-        for name in ["ordering"] if is_wide else views.FIGURES:
-            views.add_side_by_side(page, f"dataset-{case + 1}-{name}", views.FIGURES[name], sources)
+        stored = cases[case][[results.array(key, "matrices.ordering") is not None for key in cases[case].key]]
+        with page.details(f"The fits to {results.title(case)}", fold=len(results.cases) > 1):
+            if absent := cases[case].method.drop(stored.index).tolist():
+                page.text(f"Only the scores of these are stored, so they are not drawn: {', '.join(absent)}.")
+            if len(stored):
+                _side_by_side(page, results, case, stored)
 
 
 def _unfinished(page: Page, results: Results) -> None:
@@ -100,12 +115,21 @@ def _unfinished(page: Page, results: Results) -> None:
     if runs.empty:
         return
     page.heading("Runs that did not finish")
+    if len(results.cases) > 1:
+        tallies = runs.groupby(["status", "method"], sort=False).size()
+        page.bullets(
+            f"{status.capitalize()}: {', '.join(f'{method} ({n:,})' for (_, method), n in counts.items())}."
+            for status, counts in tallies.groupby("status", sort=False)
+        )
     groups = runs.groupby(["status", "method", "reason"], sort=False)
     rows = [(*key, first_few([*map(results.title, part.case.unique())], 12, "; "), len(part)) for key, part in groups]
-    page.table(pd.DataFrame(rows, columns=["status", "method", "reason", "datasets", "runs"]), "runs.csv")
-    for run in runs[runs.status == "failed"].drop_duplicates(["method", "reason"]).head(10).itertuples():
-        if text := results.values[run.key].get("traceback"):
-            page.folded(f"{run.method} on {results.title(run.case)}: traceback", text)
+    with page.details("Each reason, with its datasets", fold=len(results.cases) > 1):
+        page.table(pd.DataFrame(rows, columns=["status", "method", "reason", "datasets", "runs"]), "runs.csv")
+    failures = runs[runs.status == "failed"].drop_duplicates(["method", "reason"])
+    traced = [run for run in failures.itertuples() if results.values[run.key].get("traceback")]
+    for run in traced[:_MOST_TRACEBACKS]:
+        page.verbatim(f"{run.method} on {results.title(run.case)}: traceback", results.values[run.key]["traceback"])
+    page.text(first_of(_MOST_TRACEBACKS, len(traced), "tracebacks"))
 
 
 def _sources(page: Page, results: Results) -> None:
@@ -116,8 +140,9 @@ def _sources(page: Page, results: Results) -> None:
         f"{label}:{roles.get(str(case.get('role')), '')} {case['read']} {case['citation']}".strip()
         for label, case in described.items()
     ]
-    page.bullets(datasets[:60])
-    page.text(first_of(60, len(datasets), "datasets", "runs.csv"))
+    with page.details("Each dataset's size and source", fold=len(datasets) > 1):
+        page.bullets(datasets[:_MOST_SOURCES])
+        page.text(first_of(_MOST_SOURCES, len(datasets), "datasets", "runs.csv"))
     notes: dict[str, dict[str, None]] = {}
     for run in results.ok.itertuples():
         fit = results.values[run.key]["fit"]
@@ -129,14 +154,27 @@ def _sources(page: Page, results: Results) -> None:
         notes.setdefault(run.method, {}).update(
             dict.fromkeys(filter(None, (f"{settings}.", fit["citation"], fit["caveat"])))
         )
-    page.bullets([f"{method}: {' '.join(texts)}" for method, texts in notes.items()][:30])
-    page.text(first_of(30, len(notes), "methods", "runs.csv"))
+    with page.details("Each method's settings, source and caveats"):
+        page.bullets([f"{method}: {' '.join(texts)}" for method, texts in notes.items()][:_MOST_SOURCES])
+        page.text(first_of(_MOST_SOURCES, len(notes), "methods", "runs.csv"))
     if len(results.plugins):
-        page.table(results.plugins, "plugins.csv")
+        with page.details("Each plugin's version"):
+            page.table(results.plugins, "plugins.csv")
     machines = dict.fromkeys(machine(values["machine"]) for values in results.values.values() if "machine" in values)
     page.bullets(f"Machine: {text}" for text in machines)
     page.text(
         f"Seeds: {listing(results.runs.seed.unique().tolist())}. Time-out: {results.manifest['timeout_seconds']:g} s."
+    )
+
+
+def _overlaps(results: Results) -> str:
+    by_design_set: dict[str, list[str]] = {}
+    for case, about in enumerate(results.cases):
+        if design_set := results.overlap(case):
+            by_design_set.setdefault(design_set, []).append(about["label"])
+    return "".join(
+        f" These probably share individuals with the design set {design_set}: {'; '.join(labels)}."
+        for design_set, labels in by_design_set.items()
     )
 
 
@@ -165,8 +203,10 @@ def _observed_tables(results: Results, observed: Observed) -> dict[str, pd.DataF
     return {f"observed_{name}": table for name, table in tables.items()}
 
 
-def experiment_files(results: Results, output: Output = FOR_SCREEN) -> tuple[dict[str, Content], Report]:
-    """Every file of the report by its name in the folder, and its findings and tables."""
+def experiment_files(
+    results: Results, output: Output = FOR_SCREEN, linked: bool = False
+) -> tuple[dict[str, Content], Report]:
+    """Every file of the report by its name in the folder, and its findings and tables. linked: as for a `Page`."""
     scores, claims, ranked = held_out_scores(results), verdicts(results), rankings(results)
     observed = observed_orders(results)
     observed_tables = _observed_tables(results, observed) if observed else {}
@@ -181,12 +221,13 @@ def experiment_files(results: Results, output: Output = FOR_SCREEN) -> tuple[dic
         ranked[0].labelled(ranked[0].table) if ranked else pd.DataFrame(),
         **observed_tables,
     )
-    page = Page(results.manifest["name"], output=output)
+    page = Page(results.manifest["name"], output=output, sortable=True, linked=linked)
+    scorecard.section(page, results, scores, ranked, observed)
     page.heading("Findings")
     page.bullets(report.findings)
     page.text(results.manifest["description"])
     if any(case.get("role") for case in results.cases):
-        page.text(_ROLES)
+        page.text(_ROLES + _overlaps(results))
     _claims(page, claims)
     with style.style():
         if observed:

@@ -39,14 +39,15 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, scores.index)
 
 
-def mean_table(observed: Observed, setting: str, cases: list[int]) -> pd.DataFrame:
+def mean_table(results: Results, observed: Observed, setting: str, cases: list[int]) -> pd.DataFrame:
     """Each method that was scored on all these datasets: its mean scores, and its supported orders in total."""
     scores, supported = (
-        table[table.case.isin(cases) & (table.setting == setting)].groupby("method")
-        for table in (observed.scores, observed.supported)
+        table[table.case.isin(cases) & (table.setting == setting)] for table in (observed.scores, observed.supported)
     )
-    means = scores[["log_loss", "share_right", "gain", "model_log_loss", "converged", "control"]].mean()
-    means = means[scores.size() == len(cases)].sort_values("log_loss", kind="stable")
+    scores = scores[scores.groupby("method").case.transform("size") == len(cases)]
+    numbers = ["log_loss", "share_right", "gain", "model_log_loss", "converged", "control"]
+    by_study = scores.groupby(["method", scores.case.map(results.study)])[numbers].mean()
+    means = by_study.groupby("method").mean().sort_values("log_loss", kind="stable")
     names = means.index + np.where(means.control, " (control)", "")
     columns = {
         "method": [*map(marked, names, means.converged < 1)],
@@ -57,17 +58,21 @@ def mean_table(observed: Observed, setting: str, cases: list[int]) -> pd.DataFra
     if not np.allclose(means.model_log_loss, means.log_loss):
         columns["log loss of the model alone"] = means.model_log_loss.map("{:.3f}".format)
     for name in _VERDICTS if len(supported) else ():
-        columns[name] = supported[f"n_{name}"].sum().reindex(means.index).astype("Int64")
+        columns[name] = supported.groupby("method")[f"n_{name}"].sum().reindex(means.index).astype("Int64")
     return pd.DataFrame(columns, means.index)
 
 
 def _means(page: Page, results: Results, observed: Observed, setting: str, cases: list[int]) -> None:
-    """Test sets stand apart, since nothing was tuned on them."""
-    for role in dict.fromkeys(map(results.role, cases)):
+    """Test sets stand apart, since nothing was tuned on them. Where there are any, the others are folded away."""
+    roles = list(dict.fromkeys(map(results.role, cases)))
+    for role in roles:
         if len(of_role := [case for case in cases if results.role(case) == role]) > 1:
-            page.heading(f"Means over {len(of_role)} {_ROLES[role]}, {setting}", 4)
-            table = mean_table(observed, setting, of_role)
-            page.table(table, most=len(table))
+            title, fold = f"Means over {len(of_role)} {_ROLES[role]}, {setting}", role != roles[0]
+            if not fold:
+                page.heading(title, 4)
+            with page.details(title, fold):
+                table = mean_table(results, observed, setting, of_role)
+                page.table(table, most=len(table))
 
 
 def _predicted_against_observed(page: Page, results: Results, pairs: pd.DataFrame, name: str) -> None:
@@ -138,6 +143,7 @@ def section(page: Page, results: Results, observed: Observed) -> None:
             "such an order if its two counts differ by a binomial test at 5%. Given the orders, a method is here "
             "checked against its own input."
         )
+    headlines = dict(findings.headline_orders(results, observed))
     for setting, scores in observed.scores.groupby("setting", sort=False):
         page.heading(findings.GIVEN[setting], 3)
         name = f"observed-{setting.replace(' ', '-')}"
@@ -147,15 +153,23 @@ def section(page: Page, results: Results, observed: Observed) -> None:
                 "As in a fit's own table of orders, the orders that the other individuals show lead, and the model "
                 "fills in what they leave open. So the methods differ little here. The model alone tells them apart."
             )
+            saw_orders = scores[~scores.control].groupby("method", sort=False).saw_orders.any()
+            if blind := ", ".join(saw_orders.index[~saw_orders]):
+                page.text(f"These models cannot use the orders, and saw only final states: {blind}.")
+        if setting in headlines:
+            page.text(findings.against_the_floor(headlines[setting][~headlines[setting].control]))
         _means(page, results, observed, setting, cases)
         for number, ranked in enumerate(findings.order_rankings(observed, setting), 1):
             if ranked.n_datasets > 1:
-                page.heading(f"Ranking by log loss, {setting}: {findings.ranked_on(ranked)}", 4)
-                page.text(f"The datasets of one study count once, by their mean. {findings.rank_tests(ranked)}")
-                ranking_figure(page, results, ranked, f"{name}-ranks-{number}")
-                page.table(ranking_table(ranked.ranked), most=len(ranked.ranked))
-        _predicted_against_observed(page, results, observed.pairs[observed.pairs.setting == setting], name)
-        for case in cases[:_MOST_DATASETS]:
-            page.heading(f"{results.title(case)}, {setting}", 4)
-            _dataset(page, observed, case, setting)
-        page.text(first_of(_MOST_DATASETS, len(cases), "datasets", "observed_scores.csv"))
+                with page.details(f"Ranking by log loss, {setting}: {findings.ranked_on(ranked)}"):
+                    page.text(f"The datasets of one study count once, by their mean. {findings.rank_tests(ranked)}")
+                    if number == 1:
+                        ranking_figure(page, results, ranked, f"{name}-ranks-{number}")
+                    page.table(ranking_table(ranked.ranked), most=len(ranked.ranked))
+        with page.details(f"Each dataset's scores, {setting}", fold=len(cases) > 1):
+            for case in cases[:_MOST_DATASETS]:
+                with page.details(f"{results.title(case)}, {setting}", fold=len(cases) > 1):
+                    _dataset(page, observed, case, setting)
+            page.text(first_of(_MOST_DATASETS, len(cases), "datasets", "observed_scores.csv"))
+        if setting in headlines and len(pairs := observed.pairs[observed.pairs.setting == setting]):
+            _predicted_against_observed(page, results, pairs, name)

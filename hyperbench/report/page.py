@@ -1,11 +1,12 @@
 """A report as blocks, written as one self-contained HTML page, as Markdown, and as a file for each figure."""
 
 import base64
+import contextlib
+import hashlib
 import itertools
 import logging
 import re
-import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,9 +19,11 @@ from hyperbench.io.table_text import cells, latex
 from hyperbench.report.figures import painters, style
 from hyperbench.report.figures.files import Drawable, Drawn, draw
 from hyperbench.report.output import FOR_SCREEN, Output
+from hyperbench.wording import first_few
 
 log = logging.getLogger(__name__)
 _MOST_ROWS = 200
+_MOST_FOLDS_NAMED = 12
 _TEMPLATES = Environment(
     loader=PackageLoader("hyperbench.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
@@ -49,13 +52,34 @@ class Drawing(NamedTuple):
     wait: Callable[[], Drawn]
 
 
+def _unfolded(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The blocks outside folds. Each run of folds becomes one block, which lists their summaries."""
+    outside: list[dict[str, Any]] = []
+    depth = 0
+    for block in blocks:
+        if depth == 0 and block["kind"] != "fold":
+            outside.append(block)
+        elif depth == 0 and outside and outside[-1]["kind"] == "folds":
+            outside[-1]["lines"].append(block["text"])
+        elif depth == 0:
+            outside.append({"kind": "folds", "lines": [block["text"]]})
+        depth += {"fold": 1, "end of fold": -1}.get(block["kind"], 0)
+    return outside
+
+
 @dataclass
 class Page:
-    """All text given to it is plain text. With `vector` the page shows small figures as SVG, which suits a few."""
+    """All text given to it is plain text.
+
+    vector: show small figures as SVG, which suits a few. sortable: let the reader sort the tables.
+    linked: the page points at the PNG files and does not hold them, and no vector file is written, to save space.
+    """
 
     title: str
     vector: bool = False
     output: Output = FOR_SCREEN
+    sortable: bool = False
+    linked: bool = False
     blocks: list[dict[str, Any]] = field(default_factory=list)
     files: dict[str, Content] = field(default_factory=dict)
     _unfinished: list[tuple[dict[str, Any], Drawing]] = field(default_factory=list)  # figures, with their blocks
@@ -67,17 +91,33 @@ class Page:
         if text:
             self.blocks.append({"kind": "text", "text": text.strip()})
 
-    def bullets(self, lines: Iterable[str]) -> None:
+    def bullets(self, lines: Iterable[str], small: bool = False) -> None:
         if kept := list(lines):
-            self.blocks.append({"kind": "bullets", "lines": kept})
+            self.blocks.append({"kind": "bullets", "lines": kept, "small": small})
 
-    def folded(self, summary: str, text: str) -> None:
-        self.blocks.append({"kind": "folded", "summary": summary, "text": text})
+    def verbatim(self, summary: str, text: str) -> None:
+        """Folded away, with its lines as they are."""
+        with self.details(summary):
+            self.blocks.append({"kind": "verbatim", "text": text})
+
+    @contextlib.contextmanager
+    def details(self, summary: str, fold: bool = True) -> Iterator[None]:
+        """What is added within it is folded away in the HTML, and the Markdown has only the summary.
+
+        Without `fold` it is added as usual, and the summary is not shown.
+        """
+        start = len(self.blocks)
+        self.blocks += [{"kind": "fold", "text": summary}] * fold
+        yield
+        if fold and len(self.blocks) == start + 1:
+            self.blocks.pop()
+        elif fold:
+            self.blocks.append({"kind": "end of fold"})
 
     def table(self, table: pd.DataFrame, file: str = "the CSV files", most: int = _MOST_ROWS) -> None:
         """Its first rows, with a pointer to the `file` that has all. Its LaTeX file is named for its heading."""
         self.blocks.append({"kind": "table", "header": _header(table), "rows": cells(table.head(most))})
-        headings = [block["text"] for block in self.blocks if block["kind"] == "heading"]
+        headings = [block["text"] for block in self.blocks if block["kind"] in ("heading", "fold")]
         self.latex(headings[-1] if headings else "table", table.head(most))
         self.text(first_of(most, len(table), "rows", file))
 
@@ -109,12 +149,12 @@ class Page:
             if drawn.lacking:
                 block["caption"] += f" {style.font_notice(drawn.lacking)}"
                 lacking |= drawn.lacking
-            self.files |= {f"figures/{block['name']}.{kind}": content for kind, content in drawn.files.items()}
-            kind, image = drawn.on_page
-            block |= {
-                "source": f"data:{kind};base64,{base64.b64encode(image).decode()}",
-                "width": round(drawn.inches[0] * 96),
+            stem, (kind, image) = f"figures/{block['name']}", drawn.on_page
+            self.files |= {
+                f"{stem}.{ending}": drawn.files[ending] for ending in (["png"] if self.linked else drawn.files)
             }
+            block["source"] = f"{stem}.png" if self.linked else f"data:{kind};base64,{base64.b64encode(image).decode()}"
+            block["width"] = round(drawn.inches[0] * 96)
         if lacking:
             log.warning(style.font_notice(lacking))
 
@@ -124,8 +164,8 @@ class Page:
                 return f"{'#' * block['level']} {_markdown(block['text'])}"
             case "bullets":
                 return "\n".join(f"- {_markdown(line)}" for line in block["lines"])
-            case "folded":
-                return f"{_markdown(block['summary'])}\n\n{textwrap.indent(block['text'].rstrip(), '    ')}"
+            case "folds":
+                return _markdown(f"More in report.html: {first_few(block['lines'], _MOST_FOLDS_NAMED, '; ')}.")
             case "table":
                 rows = [block["header"], ["---"] * len(block["header"]), *block["rows"]]
                 return "\n".join(f"| {' | '.join(map(_markdown, row))} |" for row in rows)
@@ -137,6 +177,11 @@ class Page:
     def render(self) -> dict[str, Content]:
         """Every file of the report, by its name in the folder."""
         self._finish_figures()
-        html = _TEMPLATES.get_template("page.html").render(title=self.title, blocks=self.blocks)
-        markdown = "\n\n".join([f"# {_markdown(self.title)}", *map(self._markdown_block, self.blocks)]) + "\n"
+        # The page's policy lets only a script with this hash run.
+        script = _TEMPLATES.get_template("sort.js").render() if self.sortable else ""
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        template = _TEMPLATES.get_template("page.html")
+        html = template.render(title=self.title, blocks=self.blocks, linked=self.linked, script=script, digest=digest)
+        parts = [f"# {_markdown(self.title)}", *map(self._markdown_block, _unfolded(self.blocks))]
+        markdown = "\n\n".join(parts) + "\n"
         return {**self.files, "report.md": markdown.encode(), "report.html": html.encode()}

@@ -12,12 +12,12 @@ from hyperbench.experiment.results import Results
 from hyperbench.observation.step import ByStep
 from hyperbench.report import sweeps
 from hyperbench.report.accuracy import by_method
-from hyperbench.report.experiment_findings import timed_runs
+from hyperbench.report.experiment_findings import FEW, time_ratios, timed_runs
 from hyperbench.report.figures import curves, style
-from hyperbench.report.page import Page
+from hyperbench.report.page import Page, first_of
 from hyperbench.report.views import DISAGREEMENT
 from hyperbench.results.diagnostics import Diagnostics
-from hyperbench.wording import seconds
+from hyperbench.wording import first_few, seconds
 
 # By their columns: the figure's name, its y axis and its caption.
 _COSTS = {
@@ -25,7 +25,7 @@ _COSTS = {
     "seconds_per_iteration": ("iteration-time", "seconds an iteration", "The time that one iteration takes."),
     "peak_memory_mb": ("memory", "peak memory (MB)", "Peak memory, with the libraries that earlier runs loaded."),
 }
-_MOST_DATASETS, _MOST_TRACES = 48, 24
+_MOST_DATASETS, _MOST_TRACES, _MOST_TITLES = 48, 24, 4
 Traces = dict[int, dict[str, tuple[curves.Trace, bool]]]  # by dataset and method, with whether the run converged
 
 
@@ -60,10 +60,19 @@ def _against_size(page: Page, results: Results, runs: pd.DataFrame, suffix: str)
                 rates += [(title, line, label, rate) for line, rate in growth(sweep, column).items()]
     if rates:
         page.text(
-            "This is how each cost grows with the number of traits (L) or records (N), over the sizes in brackets. "
-            "Lower bounds are left out, and memory is only what the fit adds."
+            "This is how each cost that is drawn grows with the number of traits (L) or records (N), over the sizes in "
+            "brackets. Lower bounds are left out, and memory is only what the fit adds."
         )
         page.table(pd.DataFrame(rates, columns=["dataset", "method", "quantity", "growth"]))
+
+
+def _each_run(page: Page, results: Results, runs: pd.DataFrame, name: str) -> None:
+    cases = np.unique(runs.case)
+    drawn = runs[runs.case.isin(cases[:_MOST_DATASETS])].sort_values("case", kind="stable")
+    figure, ax = curves.by_dataset(drawn, "fit_seconds", sweeps.colours_of(results))
+    ax.set_xlabel("seconds")
+    style.log_axis(ax.xaxis)
+    page.figure(name, figure, "Each dot is the time of one run." + first_of(_MOST_DATASETS, len(cases), "datasets"))
 
 
 def runtime(page: Page, results: Results) -> None:
@@ -78,19 +87,17 @@ def runtime(page: Page, results: Results) -> None:
         "A time is the method's whole work on one thread, without imports, compilation or scoring. A run that did not "
         "converge, or timed out, would have needed longer. Its time is a lower bound, marked by a triangle or by ≥."
     )
+    page.bullets(time_ratios(results))
     for number, (timing, same) in enumerate(runs.groupby("timing", sort=False)):
         suffix = f"-{number + 1}" if number else ""
         page.text(f"Timed on: {timing}.")
         _against_size(page, results, same, suffix)
-        if same.case.nunique() <= _MOST_DATASETS:
-            in_order = same.sort_values("case", kind="stable")
-            figure, ax = curves.by_dataset(in_order, "fit_seconds", sweeps.colours_of(results))
-            ax.set_xlabel("seconds")
-            style.log_axis(ax.xaxis)
-            page.figure(f"runtime-by-dataset{suffix}", figure, "Each dot is the time of one run.")
-        groups = same.groupby(["case", "method"])
-        cells = groups.bound.any().map({True: "≥ ", False: ""}) + groups.fit_seconds.median().map(seconds)
-        page.table(by_method(results, cells), "runs.csv")
+        with page.details("Each dataset's times", fold=len(results.cases) > 1):
+            if len(same) > same.method.nunique():  # otherwise the table says all
+                _each_run(page, results, same, f"runtime-by-dataset{suffix}")
+            groups = same.groupby(["case", "method"])
+            cells = groups.bound.any().map({True: "≥ ", False: ""}) + groups.fit_seconds.median().map(seconds)
+            page.table(by_method(results, cells), "runs.csv")
 
 
 def _traces(results: Results) -> tuple[Traces, Traces, list[str]]:
@@ -99,7 +106,7 @@ def _traces(results: Results) -> tuple[Traces, Traces, list[str]]:
     disagreements: Traces = {}
     notes = []
     for case, runs in sweeps.first_timing(results.ok.drop_duplicates(["case", "method"])).groupby("case"):
-        declared = [(run, results.diagnostics[run.key]) for run in runs.head(_MOST_TRACES).itertuples()]
+        declared = [(run, results.diagnostics[run.key]) for run in runs.itertuples()]
         best = min((about.best_possible for _, about in declared if about.best_possible is not None), default=None)
         # On a clock, or with errors, a likelihood is on another scale, so only those on one scale are drawn.
         by_step = [(run, about) for run, about in declared if about.sampling == ByStep.sampling]
@@ -119,12 +126,16 @@ def _draw_traces(page: Page, results: Results, name: str, traces: Traces, captio
     if not traces:
         return
     colours = sweeps.colours_of(results)
-    figure, axes = curves.titled_panels([*map(results.title, traces)])
-    for ax, lines in zip(axes, traces.values(), strict=True):
+    shown = {case: dict(list(traces[case].items())[:_MOST_TRACES]) for case in list(traces)[: style.MOST_PANELS]}
+    figure, axes = curves.titled_panels([*map(results.title, shown)])
+    for ax, lines in zip(axes, shown.values(), strict=True):
         looks = [curves.dot(colours[method], converged) for method, (_, converged) in lines.items()]
         curves.draw_traces(ax, [trace for trace, _ in lines.values()], looks)
-    curves.key(figure, colours, (method for lines in traces.values() for method in lines))
-    page.figure(name, figure, f"{caption} Each run ends in a dot, which is hollow if it did not converge.")
+    curves.key(figure, colours, (method for lines in shown.values() for method in lines))
+    caption += " Each run ends in a dot, which is hollow if it did not converge."
+    if len(shown) < len(results.cases):
+        caption += f" These are the first {len(shown)} datasets that have such a trace, of {len(results.cases):,}."
+    page.figure(name, figure, caption + first_of(_MOST_TRACES, max(map(len, traces.values())), "methods"))
 
 
 def _mixing(diagnostics: Diagnostics) -> dict[str, Any]:
@@ -157,27 +168,44 @@ def _diagnostics_table(results: Results, values_of: Callable[[Diagnostics], Mapp
     return pd.DataFrame(rows)
 
 
-def convergence(page: Page, results: Results) -> None:
+def _courses(page: Page, results: Results) -> None:
     likelihoods, disagreements, notes = _traces(results)
-    mixing, optimality = _diagnostics_table(results, _mixing), _diagnostics_table(results, _optimality)
-    if likelihoods or disagreements or len(mixing) or len(optimality):
-        page.heading("Convergence")
     caption = (
         "How well each model explained its data as the fitting went on, for the first seed. Where the maximum "
-        "likelihood is known, the axis is the distance to it. Samplers and penalised fits do not aim for that maximum."
+        "likelihood is known, the axis is the distance to it. Samplers and penalised fits do not aim for that maximum. "
+        "A fit whose likelihood is on another scale, as on a clock, is left out."
     )
     _draw_traces(page, results, "convergence", likelihoods, " ".join([caption, *notes]))
     _draw_traces(page, results, "disagreement", disagreements, DISAGREEMENT)
-    if len(mixing):
-        page.text(
-            "A sampler has converged when its chains agree, so that R-hat is near 1, and when its draws are worth many "
-            "independent ones (the effective sample size, ess). Both are for the worst ordering probability, and are "
-            "medians over seeds."
-        )
-        page.table(mixing, "runs.csv")
-    if len(optimality):
-        page.text(
-            "A fit stops a little short of the maximum log-likelihood. The distance to the optimum is how far short, "
-            "and the optimality gap is the fit's own upper bound on that. Both are medians over seeds."
-        )
-        page.table(optimality, "runs.csv")
+
+
+def convergence(page: Page, results: Results) -> None:
+    """The course of each fit is drawn unless many methods all converged on one dataset, where it would say nothing."""
+    mixing, optimality = _diagnostics_table(results, _mixing), _diagnostics_table(results, _optimality)
+    unsettled, several = results.ok[results.ok.unsettled], len(results.cases) > 1
+    if results.ok.empty:
+        return
+    page.heading("Convergence")
+    page.text("" if len(unsettled) else "Every run that finished also converged.")
+    page.bullets(
+        f"{method} did not converge, in its fit or a fold, on: "
+        f"{first_few([*map(results.title, runs.case.unique())], _MOST_TITLES, '; ')}."
+        for method, runs in unsettled.groupby("method", sort=False)
+    )
+    if several or len(results.methods) <= FEW or results.ok.unconverged.any():
+        _courses(page, results)
+    with page.details("The samplers' diagnostics on each dataset", fold=several):
+        if len(mixing):
+            page.text(
+                "A sampler has converged when its chains agree, so that R-hat is near 1, and when its draws are worth "
+                "many independent ones (the effective sample size, ess). Both are for the worst ordering probability, "
+                "and are medians over seeds."
+            )
+            page.table(mixing, "runs.csv")
+    with page.details("The distance to the optimum on each dataset", fold=several):
+        if len(optimality):
+            page.text(
+                "A fit stops a little short of the maximum log-likelihood. The distance to the optimum is how far "
+                "short, and the optimality gap is the fit's own upper bound on that. Both are medians over seeds."
+            )
+            page.table(optimality, "runs.csv")

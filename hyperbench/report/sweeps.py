@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.ticker import FuncFormatter
 
 from hyperbench.experiment.ranking import HELD_OUT, TO_THE_TRUTH
@@ -86,7 +86,8 @@ def colours_of(results: Results) -> dict[str, str]:
     names = [*(family_of.get(label, label) for label in results.methods), *results.runs.family]
     colours = style.palette(list(dict.fromkeys(names)))
     for family, labels in shaded.items():
-        shades = sns.blend_palette(["white", colours[family], "black"], 2 * len(labels)).as_hex()
+        blend = LinearSegmentedColormap.from_list(family, ["white", colours[family], "black"])
+        shades = [to_hex(shade) for shade in blend(np.linspace(0, 1, 2 * len(labels)))]
         colours |= dict(zip(labels, shades[len(labels) // 3 :], strict=False))
     return colours
 

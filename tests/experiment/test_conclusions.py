@@ -104,7 +104,8 @@ def test_every_method_that_scores_below_a_guess_is_named(tmp_path, no_figures):
         "datasets": [{"name": "cohort", "number": [3, 4]}],
         "methods": [*wrong, *right, "uniform"],
     }
-    findings = hyperbench.run(spec, tmp_path / "out", allow_code=True).findings
+    hyperbench.run(spec, tmp_path / "out", allow_code=True)
+    findings = (tmp_path / "out/report.md").read_text().splitlines()
     names = ", ".join(method["label"] for method in wrong)
     (below,) = (line for line in findings if "lower than a guess" in line)
     assert below.endswith(f": {names} on 2 of 2 test sets.")
@@ -131,14 +132,15 @@ def test_a_comparison_reports_its_scores_against_observed_orders(tmp_path, cli, 
     outcome = cli("compare", tmp_path / "d.csv", *options, "--out", tmp_path / "out")
     assert outcome.status == 0 and outcome.out.count("commonest-first (control)") == 4  # 2 settings, 2 questions
     report = hyperbench.rebuild(tmp_path / "out")
-    (finding,) = (line for line in report.findings if "orders too, hyperhmm ranks highest" in line)
-    assert "It gets 100% right" in finding and "came first gets 0%" in finding
-    assert any("orders too, these beat the rule" in line and "first: hyperhmm" in line for line in report.findings)
-    assert " ".join(report.findings).count("tossing a coin") == 1
+    (finding,) = (line for line in report.findings if "orders too, hyperhmm scores best" in line)
+    assert "It gets 100% right, against 0% for the rule" in finding
+    assert report.findings[0].startswith("Given only final states") and len(report.findings) <= 5
     written = pd.read_csv(tmp_path / "out/observed_scores.csv")
     pd.testing.assert_frame_equal(written, report.observed_scores, check_dtype=False)
     # Shown the orders, a guess of one half counts as 8 records beside the 15 training carriers, which all agree.
     assert written.log_loss[written.method == "uniform"].tolist() == pytest.approx(-np.log([1 / 2, 19 / 23]), abs=1e-3)
     page = (tmp_path / "out/report.md").read_text()
-    assert "30 pairs in 30 individuals" in page and page.count("| observed-counts (control) |") == 4
+    assert "30 pairs in 30 individuals" in page and page.count("| observed-counts (control) |") == 1 + 4
+    assert "| method | observed orders | observed orders, given others | held-out prediction |" in page
+    assert "| uniform | 0.693 (50% right) |" in page
     assert (tmp_path / "out/figures/observed-with-orders.png").exists()

@@ -94,7 +94,7 @@ def test_supported_orders_are_confirmed_refuted_or_left_open(tmp_path):
     blind, shown = (row(tables.supported, "sure", setting) for setting in ("final states", "with orders"))
     assert (blind.n_supported, blind.n_confirmed, blind.n_refuted) == (3, 1, 1)  # 5 to 0 may be chance
     assert (shown.n_confirmed, shown.n_refuted) == (2, 0)
-    means = mean_table(tables, "final states", [0])
+    means = mean_table(Results(Store(tmp_path)), tables, "final states", [0])
     assert means.loc["sure", ["supported", "confirmed", "refuted"]].tolist() == [3, 1, 1]
     assert means.loc["commonest-first", "method"] == "commonest-first (control)"
 

@@ -65,7 +65,7 @@ def test_errors_include_the_variation_between_truths(done):
     assert (row.behind_best, row.paired_standard_error) == pytest.approx((behind.mean(), behind.sem()))
     assert row.upper == pytest.approx(behind.mean() + 3.1824 * behind.sem(), rel=1e-4)
     distances = report.agreement.query("strength == 0 and method_a == 'uniform' and method_b == 'truth'").value
-    assert f"{distances.mean():.3g} ± {distances.sem():.1g}" in (out / "report.md").read_text()
+    assert f"{distances.mean():.3g} ± {distances.sem():.1g}" in (out / "report.html").read_text()
 
 
 def test_the_headline_is_from_the_test_sets_and_an_unconverged_method_is_not_it(done):

@@ -1,10 +1,6 @@
 """Reports as a reader meets them: in a browser, and label by label."""
 
 import itertools
-import json
-import os
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -12,36 +8,27 @@ import pytest
 from matplotlib.text import Text
 
 import hyperbench
+from browser import browser
 from hyperbench.report import page
 from hyperbench.report.figures import curves, style
 from hyperbench.report.figures import files as figure_files
-from support import ROOT, lacking
+from support import ROOT
 
-# Loads each report in a frame of each width, and lists what is fetched, overlaps or sticks out.
-PROBE = """<body><script>
-const problems = [];
-async function check([name, html], width) {
-  const frame = Object.assign(document.createElement("iframe"), {srcdoc: html, width, height: 900});
-  await new Promise(done => { frame.onload = done; document.body.append(frame); });
-  const doc = frame.contentDocument, note = text => problems.push(`${name} at ${width}: ${text}`);
-  for (const entry of frame.contentWindow.performance.getEntriesByType("resource")) note("fetched " + entry.name);
-  for (const e of doc.querySelectorAll("[src], [href]"))
-    if (!/^(data:|#)/.test(e.getAttribute("src") ?? e.getAttribute("href"))) note("outside reference");
-  if (doc.scripts.length) note("script");
-  if (doc.documentElement.scrollWidth > width) note("the page scrolls sideways");
-  for (const image of doc.images)
-    if (!image.naturalWidth || image.width < 0.6 * image.naturalWidth) note("image " + image.alt);
-  for (const e of doc.querySelectorAll("h1, h2, h3, p, li, td, th, figcaption"))
-    if (e.scrollWidth > e.clientWidth + 1) note("text overflows: " + e.textContent);
-  const boxes = [...doc.body.children].map(e => e.getBoundingClientRect());
-  if (boxes.some((box, i) => i && box.top < boxes[i - 1].bottom - 1)) note("blocks overlap");
-  frame.remove();
-}
-(async () => {
-  for (const report of REPORTS) for (const width of [1280, 380]) await check(report, width);
-  document.body.textContent = "RESULT" + JSON.stringify(problems) + "END";
-})();
-</script>"""
+# Opens every fold, and lists what overlaps or sticks out.
+PROBE = """(() => {
+  const problems = [], page = document.documentElement;
+  for (const fold of document.querySelectorAll("details")) fold.open = true;
+  for (const e of document.querySelectorAll("[src], [href]"))
+    if (!/^(data:|#|figures[/])/.test(e.getAttribute("src") ?? e.getAttribute("href"))) problems.push("outside");
+  if (page.scrollWidth > page.clientWidth) problems.push("the page scrolls sideways");
+  for (const image of document.images)
+    if (!image.naturalWidth || image.width < 0.6 * image.naturalWidth) problems.push("image " + image.alt);
+  for (const e of document.querySelectorAll("h1, h2, h3, p, li, td, th, figcaption, summary"))
+    if (e.scrollWidth > e.clientWidth + 1) problems.push("text overflows: " + e.textContent);
+  const boxes = [...document.querySelectorAll("body > :not(script)")].map(e => e.getBoundingClientRect());
+  if (boxes.some((box, i) => i && box.top < boxes[i - 1].bottom - 1)) problems.push("blocks overlap");
+  return problems;
+})()"""
 
 
 def label_problems(figure):
@@ -118,35 +105,82 @@ def test_a_critical_difference_figure_has_room_for_every_name(n_methods):
         assert label_problems(figure) == []
 
 
+@pytest.fixture(scope="module")
+def tab(tmp_path_factory):
+    with browser(tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
+
+
 @pytest.mark.xdist_group("pages")
-def test_pages_in_a_browser(reports, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or lacking("Chromium is not installed")
-    paths = [*reports[0].glob("*/report.html"), *ROOT.glob("reports/*/report.html")]
-    pages = json.dumps([[path.parent.name, path.read_text()] for path in paths]).replace("</", "<\\/")
-    (tmp_path / "probe.html").write_text('<meta charset="utf-8">' + PROBE.replace("REPORTS", pages))
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]
-    command = [
-        browser,
-        "--headless",
-        *quiet,
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    command += [
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--virtual-time-budget=60000",
-        "--dump-dom",
-        (tmp_path / "probe.html").as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True).stdout
-    assert json.loads(dom.rpartition("RESULT")[2].partition("END")[0]) == []
+def test_pages_in_a_browser(reports, tab):
+    """A new report loads nothing, and a published one only its figures."""
+    for path in [*reports[0].glob("*/report.html"), *ROOT.glob("reports/*/report.html")]:
+        tab.open(path)
+        allowed = ("data:", path.as_uri(), *[(path.parent / "figures").as_uri()] * path.is_relative_to(ROOT))
+        requests = [sent["request"]["url"] for sent in tab.said("Network.requestWillBeSent")]
+        assert path.as_uri() in requests and all(url.startswith(allowed) for url in requests), path
+        assert tab.value("document.scripts.length") <= (path.parent.name != "fit")
+        for width in (1280, 380):
+            tab.resize(width)
+            assert tab.value(PROBE) == [], (path, width)
+        assert tab.said("Log.entryAdded") == tab.said("Runtime.exceptionThrown") == [], path
+
+
+def opened(tab, report, folder):
+    for name, content in report.render().items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
+    tab.open(folder / "report.html")
+
+
+@pytest.mark.xdist_group("pages")
+def test_tables_sort_by_value_from_the_keyboard(tab, tmp_path):
+    ascending = {
+        "score": ["-inf", "-10.5 (worse)", "-2.25 (best)", "1e-05", "under 0.001", "0.001 ± 0.2", "9", "1,200", "inf"],
+        "time": ["0.5 ms", "90 ms", "≥ 100 ms", "0.9 s", "2 s ‡", "≥ 10 s", "11 s", "1,000 s", "2,000 s"],
+        "share": ["0 of 3", "5% ± 1%", "10 of 140", "9% †", "1 of 10", "87%", "9 of 10", "99%", "1,000 of 1,000"],
+        "name": ["3p", "17q", "a", "B", "m2", "m10", "m11", "x", "z"],
+    }
+    shuffled = pd.DataFrame({name: np.random.default_rng(len(name)).permutation(v) for name, v in ascending.items()})
+    shuffled = pd.concat([shuffled[:4], pd.DataFrame("–", [0], shuffled.columns), shuffled[4:]])
+    report = page.Page("t", sortable=True)
+    report.table(shuffled)
+    opened(tab, report, tmp_path)
+    for k, (name, expected) in enumerate(ascending.items()):
+        cells = f"[...document.querySelector('tbody').rows].map(row => row.cells[{k}].textContent)"
+        tab.press("Tab")
+        for key, order, direction in (
+            ("Enter", [*expected, "–"], "ascending"),
+            (" ", [*expected[::-1], "–"], "descending"),
+            ("Enter", shuffled[name].tolist(), None),
+        ):
+            tab.press(key)
+            assert tab.value(cells) == order
+            assert tab.value("document.activeElement.parentNode.getAttribute('aria-sort')") == direction
+
+
+@pytest.mark.xdist_group("pages")
+def test_details_open_from_the_keyboard_and_stay_out_of_the_markdown(tab, tmp_path):
+    report, hostile = page.Page("t", sortable=True, linked=True), "<script>document.title = 'run'</script>"
+    with report.details(hostile):
+        report.text("inner")
+        with report.details("deeper"):
+            report.table(pd.DataFrame({hostile: [hostile, "b"]}))
+    with report.details("empty"):
+        report.text("")
+    report.verbatim("second", hostile)
+    with report.details("unfolded", fold=False), style.style():
+        report.figure("dots", style.panels(1, 2, 2)[0], "outer")
+    opened(tab, report, tmp_path)
+    markdown = (tmp_path / "report.md").read_text()
+    assert "&lt;/script&gt;; second." in markdown and "outer" in markdown
+    assert not any(word in markdown for word in ("inner", "deeper", "empty", "unfolded", "|"))
+    assert "inner" not in tab.value("document.body.innerText")
+    tab.press("Tab")
+    tab.press("Enter")
+    assert "inner" in tab.value("document.body.innerText") and tab.value("document.title") == "t"
+    assert tab.value("document.images[0].naturalWidth") == 220
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["dots.png"]
 
 
 def test_markdown_shows_text_as_typed():
