@@ -9,6 +9,7 @@ import pytest
 import typer
 
 from hyperbench.cli.app import app
+from hyperbench.errors import Unavailable
 from hyperbench.experiment.document import bundled
 from support import ROOT, lacking
 
@@ -36,7 +37,10 @@ def test_its_examples_run(page, cli, tmp_path, monkeypatch):
         elif kind.startswith("python"):
             code = compile(text, str(page), "exec")
             if kind == "python":
-                exec(code, {})
+                try:
+                    exec(code, {})
+                except Unavailable as error:
+                    lacking(str(error))
         for line in text.splitlines() if kind in ("sh", "console") else ():
             words = shlex.split(line, comments=True)
             if kind == "console":
