@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from hyperbench import parallel
 from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN
@@ -233,8 +233,7 @@ class SampledCandidate:
         self._first_sweeps = max(CONSTANTS.first_sweeps, CONSTANTS.first_rounds * n_sweeps)
         run = partial(_pilot, n_sweeps=min(n_sweeps, self._most_sweeps // 12 + 1), to_reach=to_reach)
         chains = [self._chain(start, number) for number, start in enumerate(starts)]
-        with ThreadPoolExecutor(context.threads) as pool:
-            pilots = sorted(pool.map(run, chains), key=lambda pilot: -pilot.held_out)
+        pilots = sorted(parallel.map(run, chains, context.threads), key=lambda pilot: -pilot.held_out)
         self.x: Array = pilots[0].x if pilots else prior.start
         # The best of several noisy scores would favour the noisier model, so those that could be of one mode all count.
         best = pilots[0].held_out if pilots else np.nan
