@@ -12,7 +12,7 @@ import scipy
 from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import NO_NOISE, Noise
-from hyperbench.data.records import UNKNOWN, Records
+from hyperbench.data.records import Records
 from hyperbench.data.resampling import Weighting
 from hyperbench.likelihood.base import BOUND, Evaluation, Likelihood, weighted_sum
 from hyperbench.models.rates import Rates
@@ -23,6 +23,8 @@ from hyperbench.observation.tree import OnTree, Root, slowing
 
 FASTEST = 32.0
 _ROUGH_TOLERANCE = 1e-3
+# The nats that may be left out of a sum near a point, and of a rough one.
+LEFT_OUT, _ROUGHLY_LEFT_OUT = 0.02, 0.5
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class TreeParameters:
     def clock_information(self, paces: Paces, n_changes: float) -> Array:
         """Roughly that in x[clock], if each branch's number of changes were seen and were 0 or geometric."""
         features, (moving, means) = self.features.values, paces
-        counts = means * n_changes / max(moving @ means, 1e-300)
+        counts = means * n_changes / max(float(moving @ means), 1e-300)
         changing, zeros = counts / (1 + counts), np.zeros_like(features)
         of_mean = np.hstack([features[:, 1:], zeros]) + self._constant_slopes(paces)
         # One part is in whether a branch has any change, and one in how many more it then has.
@@ -173,6 +175,7 @@ class TreeLikelihood(Likelihood):
             Pruning(self.forest, family.min_traits > 0),
         )
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
+        self._numbers = self.states.astype(np.float64)  # BLAS takes no booleans
         self.owners = self.terms = np.arange(len(self.forest.roots))
         self._latest: tuple[Array, _Terms, Expectations] | None = None  # what the posteriors in `pruning` belong to
         self.weighting = Weighting.of(records)
@@ -203,28 +206,48 @@ class TreeLikelihood(Likelihood):
     def _expect(self, x: Array, weights: Array, least_error: float = 0.0) -> tuple[_Terms, Expectations]:
         observation, _, rates, emissions, start, paces, sampled = terms = self._terms(x, least_error)
         expectations = self.pruning.expect(rates, emissions, start, observation.onset, weights, paces, sampled)
-        self._latest = np.r_[x, weights], terms, expectations
+        self._latest = np.concatenate([x, weights]), terms, expectations
         return terms, expectations
 
     def _recalled(self, x: Array, weights: Array) -> tuple[_Terms, Expectations]:
         """As `_expect`, but free straight after an evaluation at the same point."""
-        if self._latest is not None and np.array_equal(self._latest[0], np.r_[x, weights]):
+        if self._latest is not None and np.array_equal(self._latest[0], np.concatenate([x, weights])):
             return self._latest[1:]
         return self._expect(x, weights)
 
     @contextmanager
-    def roughly_near(self, x: Array) -> Iterator[None]:
-        """Evaluations within it are cheaper, good to about 1%, and smooth near x, as differences of them must be."""
-        if not (self.parameters.family.relaxed and self.parameters.family.reversible):  # no other sum is iterative
+    def near(self, x: Array, left_out: float = LEFT_OUT) -> Iterator[None]:
+        """Evaluations within it skip the states that are unlikely at x on each branch, which are most of them.
+
+        So they give a lower bound, which is short by about `left_out` nats at x. To climb that and then renew it is
+        the sparse EM algorithm (Neal & Hinton 1998, in Learning in Graphical Models).
+        """
+        if not self.pruning.is_worth_narrowing:
             yield
             return
+        self._recalled(x, self.weights())
+        self.pruning.narrow(left_out)
+        self._latest = None
         try:
-            self.pruning.tolerance = _ROUGH_TOLERANCE
-            self._expect(x, self.weights())
-            self.pruning.tolerance = 0
             yield
         finally:
-            self.pruning.tolerance, self._latest = SWEEP_TOLERANCE, None
+            self.pruning.widen()
+            self._latest = None
+
+    @contextmanager
+    def roughly_near(self, x: Array) -> Iterator[None]:
+        """Evaluations within it are cheaper still, good to about 1%, and smooth near x, as differences must be."""
+        with self.near(x, _ROUGHLY_LEFT_OUT):
+            if not (self.parameters.family.relaxed and self.parameters.family.reversible):  # no other sum is iterative
+                yield
+                return
+            try:
+                self.pruning.tolerance = _ROUGH_TOLERANCE
+                self._expect(x, self.weights())
+                self.pruning.tolerance, self._latest = 0, None
+                yield
+            finally:
+                self.pruning.tolerance, self._latest = SWEEP_TOLERANCE, None
 
     def leave_one_out(self, x: Array) -> Array:
         """The log probability of each tip's record, given the other tips and x. It costs at most one evaluation."""
@@ -235,7 +258,7 @@ class TreeLikelihood(Likelihood):
 
     def _recordings(self, expectations: Expectations) -> Array:
         """[true value, recorded value, trait]: the expected numbers of cells."""
-        present = expectations.seen @ self.states
+        present = expectations.seen @ self._numbers
         truths = expectations.seen.sum(axis=1, keepdims=True) - present, present
         return np.array(
             [[(cells * (self.pruning.patterns == value)).sum(axis=0) for value in (0, 1)] for cells in truths]
@@ -243,13 +266,13 @@ class TreeLikelihood(Likelihood):
 
     def evaluate(self, x: Array, weights: Array) -> Evaluation:
         """The derivative in a log rate is the expected number of its changes, less the time at risk times the rate."""
-        (observation, unslowed, rates, _, _, paces, sampled), expectations = self._expect(x, weights)
+        (observation, unslowed, rates, _, _, paces, sampled), expectations = self._recalled(x, weights)
         at, states = self.parameters, self.states
         by_rate = expectations.changes - expectations.time[:, None] * rates
         leaving = np.maximum(unslowed.sum(axis=1), 1e-300)
         by_rate += (by_rate.sum(axis=1) * slowing(leaving, observation.fastest)[1] / leaving)[:, None] * unslowed
         gradient, gains = np.zeros(self.size), by_rate * ~states
-        gradient[at.thetas] = (states.T @ gains + np.diag(gains.sum(axis=0))).ravel()
+        gradient[at.thetas] = (self._numbers.T @ gains + np.diag(gains.sum(axis=0))).ravel()
         if at.family.reversible:
             gradient[at.losses] = (by_rate * states).sum(axis=0)
         if at.family.noise.estimate:
@@ -260,17 +283,14 @@ class TreeLikelihood(Likelihood):
         if paces is not None:
             gradient[at.clock] = at.clock_gradient(paces, *expectations.pace_slopes)
         if sampled is not None:
-            gradient[at.selection] = expectations.sampled_slopes @ (1 - sampled)
+            gradient[at.selection] = expectations.seen.sum(axis=0) @ (1 - sampled) - expectations.passed_over @ sampled
         gradient[np.abs(x) > BOUND] = 0
         return Evaluation(weighted_sum(weights, expectations.log_likelihoods), 0.0, gradient)
 
     def complete_information(self, x: Array, weights: Array) -> Array:
-        """(size, size): about the curvature that there would be if every change were seen.
-
-        With chosen tips the times are differences, and one may be negative.
-        """
+        """(size, size): about the curvature that there would be if every change were seen."""
         (terms, expectations), at, n = self._recalled(x, weights), self.parameters, self.forest.n_traits
-        expected, information = np.abs(expectations.time)[:, None] * terms.rates, np.zeros((self.size, self.size))
+        expected, information = expectations.time[:, None] * terms.rates, np.zeros((self.size, self.size))
         for j in range(n):
             lacking = ~self.states[:, j]
             design = self.states[lacking] | (np.arange(n) == j)
@@ -282,9 +302,7 @@ class TreeLikelihood(Likelihood):
             rest[at.errors] = (self._recordings(expectations).sum(axis=1) * at.error_rates(x)).ravel() / 2
         rest[at.onset] = weights.sum() / 2
         if terms.sampled is not None:
-            rest[at.selection] = (
-                expectations.seen[(self.pruning.patterns != UNKNOWN).any(axis=1)] @ (1 - terms.sampled)
-            ).sum()
+            rest[at.selection] = expectations.seen.sum(axis=0) @ (1 - terms.sampled)
         if terms.paces is not None:
             information[at.clock, at.clock] = at.clock_information(terms.paces, expected.sum())
         return information + np.diag(rest)

@@ -101,7 +101,8 @@ class NewTip:
             states[rows, traits] ^= True
 
     def _recorded(self, states: Array) -> Array:
-        return misrecorded(states, *self.observation.error_rates, self.rng)
+        false_positive, false_negative = self.observation.error_rates
+        return misrecorded(states, false_positive, false_negative, self.rng)
 
     def _count_chances(self) -> Array:
         """(L + 1,): of recording each number of traits. One that no path gave counts as given once."""

@@ -6,9 +6,10 @@ import pytest
 from scipy.special import expit
 
 import dense_trees as dense
-from hyperbench import Noise, Records, Rules
+from hyperbench import Noise, Records, Rules, parallel
 from hyperbench.inference.laplace import observed_information
 from hyperbench.likelihood.tree import TreeFamily, TreeLikelihood
+from hyperbench.observation import pruning
 from support import ROOT
 
 ERRORS = Noise(estimate=True)
@@ -188,3 +189,22 @@ def test_a_huge_polytomy_does_not_underflow(ladder):
     changed = (1 - np.exp(-2 * np.exp(-6))) / 2
     expected = np.log(0.75) + 400 * np.log(changed) + 2000 * np.log(1 - changed)
     assert likelihood.value(np.array([-6.0, -6.0]), np.ones(1)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("family", [TreeFamily(True, ERRORS), UNEVEN[1], replace(UNEVEN[-1], min_traits=2)], ids=str)
+def test_a_forest_in_parts_and_without_its_unlikely_states_equals_dense_linear_algebra(family, monkeypatch):
+    monkeypatch.setattr(pruning, "_ROWS_OF_A_PART", 1)
+    rng = np.random.default_rng(5)
+    records = dense.random_tree(rng, 90, 6)
+    likelihood, weights = TreeLikelihood(records, family), np.ones(1)
+    x, direction = point(likelihood, rng, level=-3), rng.normal(0, 1e-4, likelihood.size)
+    above, below = (np.log(dense_likelihood(likelihood, x + move, records.tree)) for move in (direction, -direction))
+    value, _, gradient = likelihood.evaluate(x, weights)
+    assert (value, gradient @ direction) == pytest.approx(((above + below) / 2, (above - below) / 2), rel=1e-4)
+    with parallel.sharing(3):
+        assert (TreeLikelihood(records, family).evaluate(x, weights).gradient == gradient).all()
+    with likelihood.near(x, 0.1):
+        bound, _, rough = likelihood.evaluate(x, weights)
+        assert (likelihood.pruning.posteriors == 0).mean() > 0.1
+    assert value - 0.11 < bound < value - 0.01 and rough == pytest.approx(gradient, abs=0.1)
+    assert likelihood.value(x, weights) == pytest.approx(value, abs=1e-9)

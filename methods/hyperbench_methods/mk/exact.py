@@ -23,7 +23,7 @@ from hyperbench.inference.mixing import Orders
 from hyperbench.inference.optimise import Recorder
 from hyperbench.inference.posterior import FINAL_TOLERANCE, SEARCH_TOLERANCE, MapFit, fit_map
 from hyperbench.inference.priors import MultivariateNormalPrior
-from hyperbench.likelihood.tree import TreeLikelihood, TreeParameters
+from hyperbench.likelihood.tree import LEFT_OUT, TreeLikelihood, TreeParameters
 from hyperbench.models.mixture import Mixture
 from hyperbench.plugins.contracts import Draws, Estimate
 from hyperbench_methods.mk.average import Candidate, mixed, shares_of
@@ -202,21 +202,28 @@ class _Fitter:
         for length in chain(_ROUNDS if information is None else (), repeat(_ROUNDS[-1])):
             hessian = (self.complete_information() if information is None else information) + prior.precision
             n_marks = len(self.recorder.marks)
-            fit = fit_map(
-                self.likelihood,
-                prior,
-                start=self.x,
-                max_iterations=min(length, self.max_iterations - self.iterations),
-                tolerance=tolerance,
-                preconditioner=np.linalg.inv(np.linalg.cholesky(hessian)),
-                recorder=self.recorder,
-            )
-            self.x, self.height, information = fit.x, -fit.minimum.value, None
+            with self.likelihood.near(self.x):
+                fit = fit_map(
+                    self.likelihood,
+                    prior,
+                    start=self.x,
+                    max_iterations=min(length, self.max_iterations - self.iterations),
+                    tolerance=tolerance,
+                    preconditioner=np.linalg.inv(np.linalg.cholesky(hessian)),
+                    recorder=self.recorder,
+                )
+            self.x, offsets, information = fit.x, fit.x - prior.centre, None
+            log_likelihood = self.likelihood.evaluate(fit.x, self.likelihood.weights()).log_likelihood
+            self.height = log_likelihood - float(offsets @ prior.precision @ offsets) / 2
             self.iterations += fit.minimum.iterations
+            # States that were skipped may have come to matter, and then the climb goes on with them.
+            missed = max(self.height + fit.minimum.value - 2 * LEFT_OUT, 0)
+            if missed:
+                fit = replace(fit, minimum=replace(fit.minimum, converged=False, reason="max_iterations"))
             ended = fit.minimum.reason != "max_iterations" or self.iterations >= self.max_iterations
             climb = [mark[2] for mark in self.recorder.marks[n_marks:]]
             lately = abs(climb[-1] - climb[len(climb) // 2]) if len(climb) > 3 else np.inf
-            self.outlook = 0.0 if ended else CONSTANTS.outlook * lately
+            self.outlook = 0.0 if ended else CONSTANTS.outlook * (lately + missed)
             yield replace(fit, minimum=replace(fit.minimum, iterations=self.iterations))
             if ended:
                 return
