@@ -5,6 +5,7 @@ description: >
   at most its 12 commonest alterations, and five have fewer: 3, 4, 6, 9 and 9.
   hypertraps gets up to ten minutes for each fit, folds included.
   omhn runs with its package's choice of penalty, and with the one that predicts best.
+suite: {name: cohorts, version: 1, reference: independent}
 folds: 5
 timeout_seconds: 900
 metrics: [ordering_distance]

@@ -7,6 +7,11 @@ description: >
   alterations, and many have fewer. The cohort Ov_CNV is ovarian again, and is left out. hypertraps gets up to an hour
   for a real dataset and ten seconds for each of its folds. On the 140 synthetic ones it gets four seconds, and one
   for a fold, under a name of its own.
+suite:
+  name: simulated
+  version: 1
+  reference: independent
+  datasets: &synthetic-names [random-pairwise, random-dag, random-higher-order, fitness-landscape, single, double, logic]
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 folds: 5
 timeout_seconds: 4000
@@ -50,7 +55,7 @@ methods:
     label: hypertraps in 4 s
     max_seconds: 4
     fold_seconds: 1
-    only: [random-pairwise, random-dag, random-higher-order, fitness-landscape, single, double, logic]
+    only: *synthetic-names
   - pairwise
   - independent
   - uniform

@@ -4,6 +4,7 @@ description: >
   commonest events. The default was tuned on the design sets alone. Individuals are held out in five folds. Each method
   is given the other individuals' final states, and then their orders too. hypertraps gets 60 seconds for a fit and 25
   for a fold.
+suite: {name: observed, version: 1, reference: independent}
 folds: 5
 timeout_seconds: 1800
 metrics: [ordering_distance]

@@ -5,6 +5,7 @@ description: >
   height 1. In an era, nothing changes until the last 15% of the time. Chosen tips are those of an era that have at least
   two traits. In bursts, each branch has a random pace. A plasmid brings two traits at once. A seed has the same truth in
   every setting, so the ranking's units are the seeds.
+suite: {name: trees, version: 1, reference: independent}
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 timeout_seconds: 600
 metrics: [ordering_distance, precedence_distance, carrier_order_distance]
@@ -40,3 +41,4 @@ methods:
   - mk
   - {name: mk, label: mk (gains only), reversible: false, estimate_errors: false}
   - {name: hyperhmm-smooth, bootstrap: 30}
+  - independent

@@ -4,6 +4,7 @@ from . import tables as tables
 from .api.contrasts import Contrast as Contrast
 from .api.contrasts import contrast as contrast
 from .api.experiments import compare as compare
+from .api.experiments import evaluate as evaluate
 from .api.experiments import merge as merge
 from .api.experiments import run as run
 from .api.fits import Fit as Fit

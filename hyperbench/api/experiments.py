@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from hyperbench import machine, memory, progress
 from hyperbench.api.fits import PathLike, numbers_of
 from hyperbench.data.records import Records
 from hyperbench.errors import BrokenPlugin, Refusal
-from hyperbench.experiment import document
+from hyperbench.experiment import document, published
 from hyperbench.experiment.backends import Dask, Local
 from hyperbench.experiment.execute import execute, finished
 from hyperbench.experiment.interrupts import interruptible
@@ -30,23 +30,53 @@ if TYPE_CHECKING:  # the report's libraries take a second to import
 
 COMPARISON_SECONDS = 10  # for each fit of a method that has a time budget
 _WORKER_BYTES = 2e9  # by default, each run at once needs so much free memory
+# A published report leaves these out if they are large. `rebuild` writes them again.
+_LONG_TABLES, _MOST_PUBLISHED_BYTES = ("agreement.csv", "observed_pairs.csv"), 300_000
 
 
 def experiment_folder(out: PathLike, name: str, reads: Iterable[object] = ()) -> OutputFolder:
     return OutputFolder(Path(out), f"the experiment '{name}'", reads)
 
 
-def publish(folder: OutputFolder, output: Output, staged: Path | None = None) -> "Report":
-    """Write the report of the folder's store, or of a staged store, which then comes with it."""
+def write_report(
+    folder: OutputFolder, store: Store, output: Output, staged: Path | None = None, publish: bool = False
+) -> "Report":
+    """Write a store's report. Published results are written beside it, and so is a store that is `staged`.
+
+    publish: draw it from the store's published form, and keep the folder small enough for a repository.
+    """
+    from hyperbench.experiment.publishing import publishable
     from hyperbench.experiment.results import Results
     from hyperbench.report.experiment_report import experiment_files
 
-    results = Results(Store(staged or folder.path))
+    stored = Results(store)
     with progress.phase("Writing the report"):
-        files, report = experiment_files(results, output)
-    results.kept_scores.save()
+        results = Results(publishable(stored)) if publish and not stored.is_published else stored
+        files, report = experiment_files(results, output, linked=publish)
+    for name in _LONG_TABLES if publish else ():
+        if isinstance(table := files.get(name), bytes) and len(table) > _MOST_PUBLISHED_BYTES:
+            del files[name]
+    if isinstance(results.store, published.Published):
+        files[published.FILE_NAME] = results.store.content()
+    stored.kept_scores.save()
     folder.publish(files, staged)
     return report
+
+
+@contextlib.contextmanager
+def _carried_out(
+    plan: Plan, out: PathLike, jobs: int, scheduler: str | None, retry_failed: bool, max_seconds: float | None = None
+) -> Iterator[tuple[OutputFolder, Store]]:
+    """The folder, still locked, and its store with all the plan's runs."""
+    folder, store = experiment_folder(out, plan.document.spec.name, plan.reads), Store(Path(out))
+    backend = Dask(scheduler) if scheduler else Local(jobs)
+    with folder.locked():
+        standing = finished(plan, store, retry_failed)
+        store.begin(plan.manifest())
+        for data in plan.data:
+            store.put_data(data)
+        execute(plan, store, backend, standing, max_seconds)
+        yield folder, store
 
 
 def run_plan(
@@ -57,16 +87,14 @@ def run_plan(
     retry_failed: bool = False,
     output: Output = FOR_SCREEN,
     max_seconds: float | None = None,
+    publish: bool = False,
 ) -> "Report":
-    folder, store = experiment_folder(out, plan.document.spec.name, plan.reads), Store(Path(out))
-    backend = Dask(scheduler) if scheduler else Local(jobs)
-    with folder.locked():
-        standing = finished(plan, store, retry_failed)
-        store.begin(plan.manifest())
-        for data in plan.data:
-            store.put_data(data)
-        execute(plan, store, backend, standing, max_seconds)
-        return publish(folder, output)
+    if publish:
+        from hyperbench.experiment.suites import check_frozen
+
+        check_frozen(plan, Path(out))
+    with _carried_out(plan, out, jobs, scheduler, retry_failed, max_seconds) as (folder, store):
+        return write_report(folder, store, output, publish=publish)
 
 
 @interruptible()
@@ -78,15 +106,58 @@ def run(
     scheduler: str | None = None,
     allow_code: bool = False,
     retry_failed: bool = False,
+    publish: bool = False,
     **output: Any,
 ) -> "Report":
-    """Run what is missing of an experiment (a path, a bundled name or a dict), and write its report."""
+    """Run what is missing of an experiment (a path, a bundled name or a dict), and write its report.
+
+    publish: also write published.npz, which holds no records, and draw the report from that.
+    """
     jobs = numbers_of("run", jobs=jobs).jobs or 1
     written = Output.of(output)
     parsed = (
         document.from_python(experiment) if isinstance(experiment, dict) else document.read_document(Path(experiment))
     )
-    return run_plan(make_plan(parsed, allow_code), out, jobs, scheduler, retry_failed, output=written)
+    return run_plan(make_plan(parsed, allow_code), out, jobs, scheduler, retry_failed, output=written, publish=publish)
+
+
+@interruptible()
+def evaluate(
+    method: str | Method,
+    suite: PathLike,
+    out: PathLike,
+    *,
+    plugin: PathLike | Iterable[PathLike] = (),
+    settings: Mapping[str, Any] | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    retry_failed: bool = False,
+    **options: Any,
+) -> "Report":
+    """Run one method on a frozen suite, and report it among the published methods.
+
+    method: a name or an instance. plugin: the Python files that define it, if it is not installed.
+    suite: observed, cohorts, simulated or trees; or the folder of a published experiment that declares a suite.
+    options: the report's, and the method's settings. `settings` takes those too, whatever their names.
+    """
+    from hyperbench.experiment.results import Results
+    from hyperbench.experiment.suites import Suite
+
+    jobs, output = numbers_of("evaluate", jobs=jobs).jobs or 1, Output.taken_from(options)
+    registry.read_local(plugins := _paths(plugin))
+    chosen = {**options, **(settings or {})}
+    registry.methods.create(method, chosen)  # a wrong name or setting is refused before any data is fetched
+    frozen = Suite.open(suite)
+    plan = frozen.plan(method, chosen, plugins)
+    with _carried_out(plan, out, jobs, scheduler, retry_failed) as (folder, store):
+        results = Results(store)
+        joined = frozen.joined_by(results)
+        results.kept_scores.save()
+        return write_report(folder, joined, output)
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
 
 
 def _ready(name: str) -> bool:
@@ -181,13 +252,15 @@ def compare(
 
 @interruptible()
 def merge(folders: Iterable[PathLike], out: PathLike, **output: Any) -> "Report":
-    """Write one store and one report from the stores of several experiments' folders. Nothing is fitted."""
+    """Write one report from several experiments' folders, with their stores or published results. Nothing is fitted."""
     from hyperbench.experiment.merge import NAME, Merged
 
-    sources = [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(source) for source in folders]
+    sources = _paths(folders)
     if Path(out).resolve() in {source.resolve() for source in sources}:
         raise Refusal(f"{out} is one of the folders to merge. Choose another --out.")
     written, folder, merged = Output.of(output), experiment_folder(out, NAME), Merged(sources)
     with folder.locked(), folder.staging() as staged:
+        if merged.is_published:
+            return write_report(folder, merged.published(folder.path), written)
         merged.write(Store(staged))
-        return publish(folder, written, staged)
+        return write_report(folder, Store(staged), written, staged)

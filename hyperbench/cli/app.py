@@ -23,6 +23,7 @@ for command in (
     fits.contrast,
     experiments.compare,
     experiments.run,
+    experiments.evaluate,
     experiments.report,
     experiments.merge,
     fits.simulate,

@@ -1,4 +1,4 @@
-"""The commands on many runs: run, compare and report."""
+"""The commands on many runs: run, evaluate, compare, merge and report."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from hyperbench.experiment.plan import Plan
     from hyperbench.report.experiment_report import Report
 
+_MOST_NOTICES = 20
+RunsAtOnce = Annotated[int, Option(min=1, max=1024, help="Runs at once. More than one disturbs their timing.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+RetryFailed = Annotated[bool, Option("--retry-failed", help="Redo runs that failed or timed out.")]
+Publish = Annotated[
+    bool, Option("--publish", help="Also write published.npz, which holds no records, and draw a small report from it.")
+]
+
 
 def _carry_out(
     plan: "Plan",
@@ -22,17 +30,21 @@ def _carry_out(
     scheduler: str | None = None,
     retry_failed: bool = False,
     max_seconds: float | None = None,
+    publish: bool = False,
 ) -> "Report":
     from hyperbench.api import experiments as api
 
     with progress_shown():
-        return api.run_plan(plan, out, jobs, scheduler, retry_failed, output, max_seconds)
+        return api.run_plan(plan, out, jobs, scheduler, retry_failed, output, max_seconds, publish)
 
 
 def _conclude(result: "Report", out: Path) -> None:
-    unfinished = result.runs[result.runs.status != "ok"].drop_duplicates(["status", "method", "dataset"])
-    for run in unfinished.head(20).itertuples():
+    runs = result.own_runs
+    unfinished = runs[runs.status != "ok"].drop_duplicates(["status", "method", "dataset"])
+    for run in unfinished.head(_MOST_NOTICES).itertuples():
         notice(f"{run.status}: {run.method} on {run.dataset}: {run.reason}")
+    if len(unfinished) > _MOST_NOTICES:
+        notice(f"{len(unfinished) - _MOST_NOTICES:,} more did not finish. runs.csv has them all.")
     say("\n".join([*result.findings, f"Report: {out / 'report.html'}"]))
     raise Exit(int(result.has_failures))
 
@@ -54,11 +66,12 @@ def _say_order_scores(result: "Report") -> None:
 def run(
     experiment: Annotated[str, Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as quick.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME. Running again resumes.")] = None,
-    jobs: Annotated[int, Option(min=1, max=1024, help="Runs at once. More than one disturbs their timing.")] = 1,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    jobs: RunsAtOnce = 1,
+    scheduler: Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the file and list the runs.")] = False,
     allow_code: Annotated[bool, Option("--allow-code", help="Let the file load local code or run a program.")] = False,
-    retry_failed: Annotated[bool, Option("--retry-failed", help="Redo runs that failed or timed out.")] = False,
+    retry_failed: RetryFailed = False,
+    publish: Publish = False,
     *,
     output: a.Writing,
 ) -> None:
@@ -79,7 +92,7 @@ def run(
         notice(f"A real run would be refused: {error}")
     plan = make_plan(document, allow_code)
     if not dry_run:
-        _conclude(_carry_out(plan, out, output, jobs, scheduler, retry_failed), out)
+        _conclude(_carry_out(plan, out, output, jobs, scheduler, retry_failed, publish=publish), out)
     standing = finished(plan, Store(out), retry_failed)
     for planned in plan.runs:
         row = planned.row
@@ -89,6 +102,39 @@ def run(
             f"{row['dataset']} ({size}), seed {row['seed']}"
         )
     say(f"{len(plan.runs):,} runs, {sum(planned.key not in standing for planned in plan.runs):,} to do.")
+
+
+@a.writes_report
+def evaluate(
+    method: Annotated[str, Argument(metavar="METHOD", help="An installed method, or one in a --plugin file.")],
+    suite: Annotated[
+        str, Option(metavar="NAME", help="observed, cohorts, simulated or trees; or the folder of a published suite.")
+    ],
+    out: a.Out,
+    settings: a.Settings = None,
+    plugin: a.Plugins = None,
+    jobs: RunsAtOnce = 1,
+    scheduler: Scheduler = None,
+    retry_failed: RetryFailed = False,
+    *,
+    output: a.Writing,
+) -> None:
+    """Run one method on a frozen suite, and rank it among the published ones."""
+    from hyperbench.api import experiments as api
+
+    with progress_shown():
+        result = api.evaluate(
+            method,
+            suite,
+            out,
+            plugin=plugin or (),
+            settings=a.parse_settings(settings),
+            jobs=jobs,
+            scheduler=scheduler,
+            retry_failed=retry_failed,
+            **dict(output),
+        )
+    _conclude(result, out)
 
 
 @a.writes_report
@@ -138,7 +184,7 @@ def compare(
 
 @a.writes_report
 def merge(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The --out folders of run or compare.")],
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders of run or compare, or published reports.")],
     out: a.Out,
     plugin: a.Plugins = None,
     *,
@@ -156,6 +202,7 @@ def merge(
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of run, compare, fit or contrast.")],
     plugin: a.Plugins = None,
+    publish: Publish = False,
     *,
     output: a.Writing,
 ) -> None:
@@ -165,5 +212,5 @@ def report(
 
     registry.read_local(plugin or ())
     with progress_shown():
-        result = rebuild(folder, **dict(output))
+        result = rebuild(folder, publish=publish, **dict(output))
     say("\n".join([*(result if isinstance(result, list) else result.findings), f"Report: {folder / 'report.html'}"]))

@@ -38,19 +38,46 @@ _TRACE_COLUMNS = {"iteration", "seconds"}
 _TRIAL_SECONDS = 30
 
 
+def _question(quantity: Quantity) -> str:
+    return f"{quantity.next} | {quantity.given}"
+
+
 def _next_probability(results: Results, run: Any, quantity: Quantity) -> float:
+    if results.is_published:
+        published = results.values[run.key]["published"].get("next", {}).get(_question(quantity))
+        return np.nan if published is None else float(published)
     case, dynamics = results.cases[run.case], results.dynamics(run.key)
     names = Snapshots(tuple(case["traits"]), np.zeros((0, run.n_traits)), losses=case["losses"])
     state, trait = parse_state(quantity.given, names), parse_state(quantity.next or "", names)
     return float(dynamics.next_probabilities(state[None])[0, trait].sum()) if dynamics else np.nan
 
 
-def _measure(results: Results, quantity: Quantity) -> pd.DataFrame:
-    """By dataset and seed: the value, whether it is only a lower bound, and the timing label."""
+def _matching(results: Results, quantity: Quantity) -> pd.DataFrame:
     runs = results.ok[results.ok.method == quantity.method]
     for name in ("dataset", "n_traits", "n_records"):
         if (wanted := getattr(quantity, name)) is not None:
             runs = runs[runs[name] == wanted]
+    return runs
+
+
+def quantities(results: Results) -> list[Quantity]:
+    claims = map(Claim.model_validate, results.manifest["claims"])
+    return [quantity for claim in claims for quantity in (claim.value, claim.divided_by) if quantity]
+
+
+def next_probabilities(results: Results) -> dict[str, dict[str, float]]:
+    """Those that the claims ask of each run, by its key, for results that are published without their models."""
+    asked: dict[str, dict[str, float]] = {}
+    for quantity in quantities(results):
+        for run in _matching(results, quantity).itertuples() if quantity.next is not None else ():
+            with contextlib.suppress(Refusal):  # in merged results, a dataset may lack the trait
+                asked.setdefault(run.key, {})[_question(quantity)] = _next_probability(results, run, quantity)
+    return asked
+
+
+def _measure(results: Results, quantity: Quantity) -> pd.DataFrame:
+    """By dataset and seed: the value, whether it is only a lower bound, and the timing label."""
+    runs = _matching(results, quantity)
     for name in filter(None, (quantity.column, quantity.lower_bound_unless)):
         if name not in runs and len(runs):
             raise Refusal(f"There is no column '{name}'. {nearest(name, runs.columns)}")

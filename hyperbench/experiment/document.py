@@ -13,7 +13,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from hyperbench.errors import Refusal, nearest
-from hyperbench.experiment.spec import Claim, Quantity, Spec
+from hyperbench.experiment.spec import Claim, Quantity, Spec, SuiteEntry
 from hyperbench.io import limits
 from hyperbench.io.archive import plain
 from hyperbench.plugins import registry
@@ -124,14 +124,22 @@ def _refusal(source: str, lines: dict[Place, int], place: Place, message: object
     return Refusal(source + (f", line {line}" if line else "") + (f" ({where})" if where else "") + f": {message}")
 
 
-def bundled() -> dict[str, Path]:
-    """The experiments of the checkout, or else of the installed package."""
+def _bundled_folder(in_checkout: str) -> Path:
+    """That folder of the checkout. An installed package has the experiments and their suites' scores in one folder."""
     checkout, installed = Path(__file__).parents[2], find_spec("hyperbench_experiments")
     if (checkout / "pyproject.toml").exists() or installed is None:
-        folder = checkout / "experiments"
-    else:
-        folder = Path(next(iter(installed.submodule_search_locations or ())))
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+        return checkout / in_checkout
+    return Path(next(iter(installed.submodule_search_locations or ())))
+
+
+def bundled() -> dict[str, Path]:
+    """The experiments' files, by name."""
+    return {path.stem: path for path in sorted(_bundled_folder("experiments").glob("*.yaml"))}
+
+
+def bundled_report(experiment: str) -> Path:
+    """The folder in which a bundled experiment's results are published."""
+    return _bundled_folder("reports") / experiment
 
 
 def from_mapping(content: Any, source: str, folder: Path, lines: dict[Place, int] | None = None) -> Document:
@@ -143,7 +151,7 @@ def from_mapping(content: Any, source: str, folder: Path, lines: dict[Place, int
     except ValidationError as error:
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         place = problem["loc"]
-        models: dict[int, type[BaseModel]] = {1: Spec, 3: Claim, 4: Quantity}
+        models: dict[int, type[BaseModel]] = {1: Spec, 2: SuiteEntry, 3: Claim, 4: Quantity}
         if problem["type"] == "extra_forbidden":
             message = f"There is no key '{place[-1]}'. {nearest(place[-1], models[len(place)].model_fields)}"
         else:

@@ -36,7 +36,13 @@ from hyperbench.plugins.registry import LOCAL_MODULE, LocalFiles
 _HASH_LENGTH = 12
 _METRICS = ("metrics.py", "plugins/metric.py")
 # The parts of the framework that only score, show or route results. A change there refits nothing.
-_NOT_FITTING = ("report/", "cli/", "api/", "plot.py", "io/folder.py", "experiment/observed.py", *_METRICS)
+_NOT_FITTING = (
+    *("report/", "cli/", "api/", "plot.py", "io/folder.py", *_METRICS),
+    *(
+        f"experiment/{name}.py"
+        for name in ("observed", "results", "ranking", "merge", "published", "publishing", "suites")
+    ),
+)
 # From Python 3.14 a class works out its annotations in a function, which holds the class's whole namespace.
 _ANNOTATIONS = ("__annotate__", "__annotate_func__")
 

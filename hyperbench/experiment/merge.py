@@ -6,6 +6,8 @@ from typing import Any
 
 from hyperbench.errors import Refusal
 from hyperbench.experiment.kept_scores import KeptScores
+from hyperbench.experiment.published import Published, reported_from
+from hyperbench.experiment.publishing import check_scoring, publishable
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
 from hyperbench.io import archive
@@ -14,7 +16,7 @@ NAME = "Merged results"
 Row = dict[str, Any]
 
 
-def _distinct(items: Iterable[Any]) -> list[Any]:
+def distinct(items: Iterable[Any]) -> list[Any]:
     return list({archive.to_json(item): item for item in items}.values())
 
 
@@ -34,12 +36,20 @@ def _identity(method: Row) -> str:
 
 
 class Merged:
-    """Runs on the same records join one dataset. Namesakes that differ are told apart by their folders' names."""
+    """Runs on the same records join one dataset. Namesakes that differ are told apart by their folders' names.
+
+    If one folder's results are published, the merged ones are in that form too.
+    """
 
     def __init__(self, folders: Sequence[Path]) -> None:
         if not folders:
             raise Refusal("Give the folders of the experiments to merge.")
-        self.sources = [Results(Store(folder)) for folder in folders]
+        self.sources = [Results(reported_from(folder)) for folder in folders]
+        self.is_published = any(source.is_published for source in self.sources)
+        if self.is_published:  # scores pair up only if all are in batches
+            for source in filter(lambda source: source.is_published, self.sources):
+                check_scoring(source.manifest, "Its scores cannot be merged with others. Run its experiment again.")
+            self.sources = [Results(publishable(source)) for source in self.sources]
         self._folds = {source.manifest["folds"]: folder for source, folder in zip(self.sources, folders, strict=True)}
         self._folds.pop(None, None)
         if len(self._folds) > 1:
@@ -122,20 +132,29 @@ class Merged:
         manifests = [source.manifest for source in self.sources]
 
         def joined(part: str) -> list[Any]:
-            return _distinct(item for manifest in manifests for item in manifest.get(part, []))
+            return distinct(item for manifest in manifests for item in manifest.get(part, []))
 
         return {
             "name": NAME,
             "description": f"The runs of: {'; '.join(manifest['name'] for manifest in manifests)}.",
             "timeout_seconds": max(manifest["timeout_seconds"] for manifest in manifests),
             "folds": next(iter(self._folds), None),
-            "claims": _distinct(self._claims),
-            "show": None if any(manifest["show"] is None for manifest in manifests) else _distinct(self._shown),
+            "claims": distinct(self._claims),
+            "show": None if any(manifest["show"] is None for manifest in manifests) else distinct(self._shown),
             **{part: joined(part) for part in ("metrics", "yaml", "plugins")},
             "cases": self._cases,
             "methods": list(self._methods.values()),
             "runs": list(self._runs.values()),
         }
+
+    def published(self, folder: Path) -> Published:
+        """The merged results, if `is_published`."""
+        scorings = [source.manifest["scoring"] for source in self.sources]
+        scored = {name: any(scoring["of"][name] for scoring in scorings) for name in ("held_out", "orders")}
+        metrics = distinct(name for scoring in scorings for name in scoring["of"]["metrics"])
+        probe = {name: values for scoring in scorings for name, values in scoring["probe"].items()}
+        manifest = self._manifest() | {"scoring": {"of": {"metrics": metrics, **scored}, "probe": probe}}
+        return Published.of(folder, manifest, {key: source.result(key) for key, source in self._holders.items()})
 
     def write(self, store: Store) -> None:
         """Fill an empty store."""

@@ -51,7 +51,7 @@ class Plan:
         """All that the report needs beside the results."""
         spec = self.document.spec
         return {
-            **spec.model_dump(include={"name", "description", "timeout_seconds", "folds", "claims", "show"}),
+            **spec.model_dump(include={"name", "description", "timeout_seconds", "folds", "claims", "show", "suite"}),
             "metrics": self.metrics,
             "yaml": [self.document.text] if self.document.text else [],
             "plugins": self.plugins,
@@ -90,6 +90,18 @@ def _check_names(document: Document, metrics: tuple[str, ...], datasets: list[Va
         for part in ("value", "divided_by"):
             for key, valid in choices.items():
                 check(("claims", i, part, key), getattr(getattr(claim, part), key, None), valid)
+    if suite := document.spec.suite:
+        check(("suite", "reference"), suite.reference, labels)
+        for i, name in enumerate(suite.datasets):
+            check(
+                ("suite", "datasets", i), name, {name for one in datasets for name in (one.label, one.stem, one.name)}
+            )
+        reference = next(method for method in methods if method.label == suite.reference)
+        for dataset in (dataset for dataset in datasets if dataset.is_among(suite.datasets)):
+            if dataset.path:
+                raise document.refusal(dataset.place, "Others must load a suite's datasets, so make this a plugin.")
+            if not reference.takes(dataset):
+                raise document.refusal(reference.place, f"A suite's reference must run on {dataset.label} too.")
 
 
 def _load(document: Document, dataset: Variant, seed: int, noisy: bool) -> Data | Result:
@@ -162,8 +174,12 @@ def make_plan(document: Document, allow_code: bool = False, given: Data | None =
                 files.setdefault(file.name, file)
             if case not in cases:
                 cases[case] = _case(dataset, data, plugins)
+                if spec.suite:
+                    cases[case]["in_suite"] = dataset.is_among(spec.suite.datasets)
                 if records and not given and (truth is None or case < 20):
                     log.info("%s", records.describe())
+            if records:  # unlike `data_key` it leaves out the truth, whose last bits differ between processors
+                cases[case].setdefault("draws", {})[str(seed)] = digest(records.digest)
             for method, ready in zip(methods, prepared, strict=True):
                 if not method.takes(dataset):
                     continue

@@ -5,7 +5,7 @@ their ranks, with Friedman's and Nemenyi's tests, in which the datasets of one s
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ class _Pooled(NamedTuple):
 def _pooled(results: Results, runs: pd.DataFrame) -> _Pooled:
     """On a tree each seed scores somewhat different tips. A format-1 store has no `scored`, and scores every record.
 
-    Only relatives have `weights`.
+    Only relatives have `weights`, and published batches, each of which stands as a record.
     """
     stored = [results.result(key).arrays for key in runs.key]
     places = np.concatenate([arrays.get("scored", np.arange(len(arrays["held_out"]))) for arrays in stored])
@@ -96,14 +96,19 @@ def _layout(results: Results, runs: pd.DataFrame) -> _Layout:
     )
 
 
-def _scores(results: Results, runs: pd.DataFrame) -> tuple[Array, Array]:
-    """One method's scores by record, and every single score.
+def impossible_counts(arrays: Mapping[str, Array]) -> Array:
+    """Of a run's held-out records: how many there are, how many have no probability, and how many less than `TINY`."""
+    scores = arrays["held_out"]
+    return arrays.get("impossible", np.array([len(scores), np.isinf(scores).sum(), (scores < np.log(TINY)).sum()]))
+
+
+def _scores(results: Results, runs: pd.DataFrame) -> Array:
+    """One method's scores by record.
 
     Seeds on the same data only reshuffle the folds, so they are averaged and add no sample size.
     """
     draws = [_pooled(results, same) for _, same in runs.groupby("data")]
-    by_record = [np.bincount(draw.records, draw.scores) / np.bincount(draw.records) for draw in draws]
-    return np.concatenate(by_record), np.concatenate([draw.scores for draw in draws])
+    return np.concatenate([np.bincount(draw.records, draw.scores) / np.bincount(draw.records) for draw in draws])
 
 
 def _monte_carlo_error(results: Results, runs: pd.DataFrame) -> float:
@@ -136,15 +141,18 @@ def judge(behind: Array, upper: Array, p_values: Array, converged: Array) -> lis
 def _of_dataset(results: Results, complete: dict[str, pd.DataFrame]) -> pd.DataFrame:
     layout = _layout(results, next(iter(complete.values())))
     scores = {name: _scores(results, runs) for name, runs in complete.items()}
-    means = {name: layout.mean(by_record) for name, (by_record, _) in scores.items()}
+    means = {name: layout.mean(by_record) for name, by_record in scores.items()}
     converged = {name: not runs.unsettled.any() for name, runs in complete.items()}
     order = sorted(complete, key=lambda name: -means[name].value)
     best = next((name for name in order if converged[name]), order[0])
     rows: list[dict[str, Any]] = []
     for name in dict.fromkeys([best, *order]):
-        (by_record, singles), run = scores[name], complete[name].iloc[0]
+        run = complete[name].iloc[0]
+        n_scored, n_zero, n_tiny = np.sum(
+            [impossible_counts(results.result(key).arrays) for key in complete[name].key], 0
+        )
         with np.errstate(invalid="ignore"):
-            behind = layout.mean(scores[best][0] - by_record)
+            behind = layout.mean(scores[best] - scores[name])
         half = 0 if np.isinf(behind.value) else statistics.half_width(behind.error, behind.n_units)
         rows.append(
             {
@@ -156,8 +164,8 @@ def _of_dataset(results: Results, complete: dict[str, pd.DataFrame]) -> pd.DataF
                 "lower": behind.value - half,
                 "upper": behind.value + half,
                 "p_value": statistics.p_value(*behind),
-                "zero_probability_share": np.isinf(singles).mean(),
-                "below_1e-12_share": (singles < np.log(TINY)).mean(),
+                "zero_probability_share": n_zero / n_scored,
+                "below_1e-12_share": n_tiny / n_scored,
                 "unconverged_folds": int(complete[name].unconverged_folds.sum()),
                 "converged": converged[name],
                 "monte_carlo_error": _monte_carlo_error(results, complete[name]),
@@ -192,6 +200,19 @@ _LEAST_IN_GROUP = 3  # datasets that share a swept setting's value, for a rankin
 COLUMNS = (
     *("method", "mean_rank", "mean_regret", "lower", "upper", "rank_lower", "rank_upper", "median_regret"),
     *("first_places", "not_converged", "not_finished", "p_value", "note"),
+)
+BETTER = "better"
+_RIVAL_COLUMNS = (
+    "rival",
+    "n_datasets",
+    "ahead",
+    "behind",
+    "gain",
+    "lower",
+    "upper",
+    "test",
+    "uncorrected_p_value",
+    "converged",
 )
 
 
@@ -297,12 +318,43 @@ def rank(outcomes: Outcomes, measure: str = HELD_OUT, group: str = ALL, unit: st
     return Ranking(measure, group, unit, table, pairs, leader, n, total - n, *tests, n_cases, outcomes)
 
 
+def rival_tests(outcomes: Outcomes, method: str, rivals: list[str]) -> pd.DataFrame:
+    """One method against each rival, paired on the units that both take. `gain` is how much less it loses.
+
+    The test is Student's. Where a loss is infinite there is no mean, and it is the sign test. `p_value` is corrected
+    for the number of rivals by Holm's method.
+    """
+    rows = []
+    for rival in (name for name in rivals if name != method and method in outcomes.losses):
+        if (both := outcomes.losses[[method, rival]].dropna()).empty:
+            continue
+        gains = (both[rival] - both[method]).fillna(0).round(_DIGITS).to_numpy()  # two failures are a tie
+        ahead, behind, has_mean = int((gains > 0).sum()), int((gains < 0).sum()), np.isfinite(gains).all()
+        with np.errstate(invalid="ignore"):
+            gain = gains.mean()
+        if has_mean:
+            p_value = statistics.p_value(gain, statistics.error_of_mean(gains), len(gains))
+        else:
+            p_value = statistics.sign_test(ahead, behind)
+        lower, upper = statistics.interval(gains) if has_mean else (np.nan, np.nan)
+        converged = not outcomes.unconverged.loc[both.index, [method, rival]].any(axis=None)
+        rows.append(
+            (rival, len(both), ahead, behind, gain, lower, upper, "t" if has_mean else "sign", p_value, converged)
+        )
+    table = pd.DataFrame(rows, columns=_RIVAL_COLUMNS).astype({"converged": bool})
+    table["p_value"] = statistics.holm(table.uncorrected_p_value.to_numpy(float))
+    is_ahead = np.where(table.test == "t", table.gain > 0, table.ahead > table.behind)
+    return table.assign(
+        verdict=np.where(table.p_value < statistics.LEVEL, np.where(is_ahead, BETTER, WORSE), CANNOT_TELL)
+    )
+
+
 def did_not_finish(runs: pd.DataFrame) -> pd.Series:
     """Whether each run failed or ran out of time, as opposed to one whose method does not take its data."""
     return runs.status.isin(["failed", "timeout"]) | runs.reason.str.startswith(SMALLER_TIMED_OUT)
 
 
-def _losses(results: Results, measure: str) -> pd.DataFrame:
+def losses_of(results: Results, measure: str) -> pd.DataFrame:
     """The runs on the datasets that have this measure, with the columns loss, unconverged and unfinished."""
     runs = results.comparable
     if measure == HELD_OUT:
@@ -371,5 +423,5 @@ def rankings(results: Results) -> list[Ranking]:
     return [
         ranking
         for measure in (HELD_OUT, TO_THE_TRUTH)
-        for ranking in rank_groups(results, _losses(results, measure), measure, results.methods)
+        for ranking in rank_groups(results, losses_of(results, measure), measure, results.methods)
     ]

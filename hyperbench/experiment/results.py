@@ -8,14 +8,16 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from hyperbench.arrays import Array, section
+from hyperbench.arrays import Array, evenly, section
 from hyperbench.experiment.kept_scores import KeptScores, as_score
 from hyperbench.experiment.keys import array_digest
+from hyperbench.experiment.published import Published
 from hyperbench.experiment.store import Store
 from hyperbench.experiment.task import Result, subject_of
 from hyperbench.io.archive import Damaged, to_json
 from hyperbench.metrics import has_failed, score_all
-from hyperbench.models.dynamics import Dynamics
+from hyperbench.models.dynamics import Dynamics, Matrix
+from hyperbench.models.paths import Edges
 from hyperbench.models.storage import from_arrays
 from hyperbench.plugins import registry
 from hyperbench.plugins.metric import Subject
@@ -119,13 +121,16 @@ _NOT_COLUMNS = {
     "saw_orders",
 }
 _MOST_PAIRED = 16  # with more methods than this, each is compared with the first alone
+# The limits of the gallery, which keep a page to a few megabytes.
+GALLERY_METHODS, _GALLERY_DATASETS, _GALLERY_FITS = 16, 12, 60
+MOST_GRAPH_TRAITS = 31  # with more, the gallery has only the orderings
 _OUTDATED = "by an earlier version of the metric, since the fit was too large to store"
 
 
-def _timing(values: dict[str, Any]) -> str | None:
+def timing_of(values: dict[str, Any]) -> str | None:
     """Times are pooled only where this label is the same."""
-    if "machine" not in values:
-        return None
+    if "timing" in values or "machine" not in values:  # a time that was scaled to another machine has that one's label
+        return values.get("timing")
     neighbours = values.get("neighbours", 0)
     name = str(values["machine"]["name"])
     if neighbours:
@@ -157,6 +162,7 @@ class Results:
 
     def __init__(self, store: Store) -> None:
         self.store, self.manifest = store, store.manifest()
+        self.is_published = isinstance(store, Published)
         self.cases: list[dict[str, Any]] = self.manifest["cases"]
         self.values: dict[str, dict[str, Any]] = {}
         self.truths: dict[str, str] = {}
@@ -166,11 +172,13 @@ class Results:
         for row in self.manifest["runs"]:
             result = self.result(row["key"])
             values = self.values[row["key"]] = result.values
-            if "truth" in result.arrays:
+            if "truth" in values.get("published", ()):
+                self.truths[row["key"]] = values["published"]["truth"]
+            elif "truth" in result.arrays:
                 self.truths[row["key"]] = array_digest({"truth": result.arrays["truth"].round(9)})
             unconverged = "fit" in values and not values["fit"]["converged"]
             flags = {"unconverged": unconverged, "unsettled": unconverged or bool(values.get("unconverged_folds"))}
-            rows.append({**run_columns(result), "data_file": "", **row, "timing": _timing(values), **flags})
+            rows.append({**run_columns(result), "data_file": "", **row, "timing": timing_of(values), **flags})
         runs = pd.DataFrame(rows)
         self.runs = runs.reindex(columns=[*COLUMNS, *(name for name in runs if name not in COLUMNS)])
         self.runs = self.runs.astype(
@@ -222,7 +230,7 @@ class Results:
     @cached_property
     def plugins(self) -> pd.DataFrame:
         """The version and hash of each plugin. A metric that is here has scored the fits, whichever came before."""
-        now = [plugin for plugin in self.kept_scores.plugins.values() if plugin]
+        now = [] if self.is_published else [plugin for plugin in self.kept_scores.plugins.values() if plugin]
         names = {(plugin["kind"], plugin["name"]) for plugin in now}
         then = [plugin for plugin in self.manifest.get("plugins", []) if (plugin["kind"], plugin["name"]) not in names]
         return pd.DataFrame(then + now if then else [], columns=["kind", "name", "version", "hash"])
@@ -260,6 +268,24 @@ class Results:
         except UnknownKind:
             return None
 
+    def routes(self, key: str) -> tuple[Edges | None, Matrix | None]:
+        """What published results keep of the dynamics in the gallery: the heaviest edges, and what follows what."""
+        parts: dict[str, Any] = self.result(key).arrays
+        if "edges.flux" not in parts:
+            return None, None
+        edges: dict[str, Any] = section(parts, "edges") | {"error": parts["edges.error"].item()}
+        return Edges(**edges), Matrix(parts["follows.values"], parts["follows.error"].item())
+
+    @cached_property
+    def gallery(self) -> dict[int, pd.DataFrame]:
+        """The first seed's runs on each dataset that the experiment's `show` names; by default, on as many as fit."""
+        first_seed = self.ok[self.ok.seed == self.ok.groupby("case").seed.transform("first")]
+        cases = list(first_seed.groupby("case"))
+        if (wanted := self.manifest["show"]) is not None:
+            return {case: runs for case, runs in cases if self.cases[case]["label"] in wanted}
+        widest = min(max((len(runs) for _, runs in cases), default=1), GALLERY_METHODS)
+        return dict(cases[i] for i in evenly(len(cases), min(_GALLERY_FITS // widest, _GALLERY_DATASETS)))
+
     def subject(self, key: str) -> Subject:
         return subject_of(self.values[key], self.result(key).arrays, self.dynamics(key))
 
@@ -291,6 +317,13 @@ class Results:
             ]
         return list(stored_scores.values())
 
+    def _scores(self, runs: list[dict[str, Any]], compute: Callable[[list[str]], Any]) -> list[dict[str, Any]]:
+        """Of one run against its truth, or between two. Published ones stay as they were."""
+        if not self.is_published:
+            return self.kept_scores.of(runs, compute)
+        by_other = self.values[runs[0]["key"]]["published"].get("scores", {})
+        return [as_score(row) for row in by_other.get(runs[1]["key"] if runs[1:] else "truth", ())]
+
     def to_the_truth(self, metric: str, runs: pd.DataFrame) -> pd.Series:
         """Each of these runs' value of a metric against its truth, or NaN."""
         rows = self.agreement[(self.agreement.method_b == "truth") & (self.agreement.metric == metric)]
@@ -317,10 +350,10 @@ class Results:
             subject, truth, pairs = cache(self.subject), cache(self._truth), itertools.combinations(runs, 2)
             for run in runs:
                 if run["key"] in self.truths:
-                    scores = self.kept_scores.of([run], partial(self._against_truth, run, subject, truth))
+                    scores = self._scores([run], partial(self._against_truth, run, subject, truth))
                     rows += [{**where, "method_a": run["method"], "method_b": "truth", **score} for score in scores]
             for a, b in pairs if len(runs) <= _MOST_PAIRED else itertools.islice(pairs, len(runs) - 1):
-                scores = self.kept_scores.of([a, b], partial(_between, subject, a["key"], b["key"]))
+                scores = self._scores([a, b], partial(_between, subject, a["key"], b["key"]))
                 rows += [{**where, "method_a": a["method"], "method_b": b["method"], **score} for score in scores]
         columns = [
             "dataset",
@@ -352,8 +385,8 @@ def consensus(results: Results, case: int) -> pd.DataFrame:
     A method with no opinion on any pair, such as a baseline, has no vote, and one vote is no agreement.
     """
     traits = np.array(results.cases[case].get("traits", []), object)
-    matrices = [results.result(key).arrays["matrices.precedence"] for key in results.ok[results.ok.case == case].key]
-    voters = [matrix for matrix in matrices if matrix.max() > 0.5 + 1e-6]
+    matrices = [results.array(key, "matrices.precedence") for key in results.ok[results.ok.case == case].key]
+    voters = [matrix for matrix in matrices if matrix is not None and matrix.max() > 0.5 + 1e-6]
     lowest = np.min(voters, axis=0) if len(voters) > 1 else np.zeros((len(traits),) * 2)
     before, after = np.nonzero(lowest >= AGREED)
     table = pd.DataFrame(

@@ -51,6 +51,17 @@ class Claim(Settings):
         return self
 
 
+class SuiteEntry(Settings):
+    """It makes the experiment's published results a suite, which `evaluate` can add a method to."""
+
+    name: str
+    version: int = Field(ge=1)
+    # The label of a quick, deterministic method. It is rerun beside the new one, to check the scores and scale times.
+    reference: str
+    # By name or label. By default, all.
+    datasets: list[str] = Field([])
+
+
 class Spec(Settings):
     name: str = ""
     description: str = ""
@@ -64,6 +75,7 @@ class Spec(Settings):
     methods: list[Entry] = Field(min_length=1)
     claims: list[Claim] = Field([])
     show: list[str] | None = None
+    suite: SuiteEntry | None = None
 
     @classmethod
     def _read_setting(cls, key: str, value: Any) -> Any:

@@ -37,6 +37,11 @@ def p_value(mean: float, error: float, n_units: int) -> float:
     return float(2 * stats.t.sf(abs(mean) / error, n_units - 1)) if error > 0 else 1.0
 
 
+def sign_test(n_ahead: int, n_behind: int) -> float:
+    """The two-sided p-value, if either is as likely."""
+    return float(stats.binomtest(n_ahead, n_ahead + n_behind).pvalue)
+
+
 def holm(p_values: Array) -> Array:
     """The p-values, corrected for their number by Holm's method."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))

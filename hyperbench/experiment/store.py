@@ -14,7 +14,7 @@ from hyperbench.arrays import Array, prefixed, section
 from hyperbench.data.records import Records, load_records
 from hyperbench.errors import Refusal
 from hyperbench.experiment.keys import array_digest, digest
-from hyperbench.experiment.spec import Claim
+from hyperbench.experiment.spec import Claim, SuiteEntry
 from hyperbench.experiment.task import Result
 from hyperbench.io import archive
 from hyperbench.results import format_1
@@ -63,6 +63,15 @@ class _Manifest(BaseModel):
     methods: list[_Method] = []
     plugins: list[dict[str, str]] = []
     yaml: list[str] = []
+    suite: SuiteEntry | None = None
+
+
+def check_manifest(manifest: Mapping[str, Any], path: Path) -> None:
+    """Raises `Refusal` for a later format, and `ValueError`, `KeyError` or `TypeError` for one that is damaged."""
+    archive.check_version(manifest, path)
+    checked = _Manifest.model_validate(manifest)
+    if max(run.case for run in checked.runs) >= len(checked.cases):
+        raise ValueError("a run has no dataset")
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +132,7 @@ class Store:
     def manifest(self) -> dict[str, Any]:
         try:
             manifest: dict[str, Any] = json.loads(self.manifest_path.read_bytes())
-            archive.check_version(manifest, self.manifest_path)
-            checked = _Manifest.model_validate(manifest)
-            if max(run.case for run in checked.runs) >= len(checked.cases):
-                raise ValueError("a run has no dataset")
+            check_manifest(manifest, self.manifest_path)
         except Refusal:
             raise
         except (FileNotFoundError, NotADirectoryError):

@@ -54,8 +54,12 @@ class Variant:
         names = self.checked.size_settings if isinstance(self.checked, Dataset) else ()
         return {name: value for name, value in self.settings.items() if name in names}
 
+    def is_among(self, names: Sequence[str]) -> bool:
+        """By its name or label. An empty list stands for all."""
+        return not names or not {self.label, self.stem, self.name}.isdisjoint(names)
+
     def takes(self, dataset: "Variant") -> bool:
-        return not self.only or bool({dataset.label, dataset.stem, dataset.name} & {*self.only})
+        return dataset.is_among(self.only)
 
 
 def _depth(value: Any) -> int:

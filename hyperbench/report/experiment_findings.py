@@ -488,7 +488,12 @@ def _claims(claims: pd.DataFrame) -> Iterator[str]:
 
 
 def findings(
-    results: Results, scores: pd.DataFrame, rankings: list[Ranking], claims: pd.DataFrame, observed: Observed | None
+    results: Results,
+    scores: pd.DataFrame,
+    rankings: list[Ranking],
+    claims: pd.DataFrame,
+    observed: Observed | None,
+    first: list[str],
 ) -> list[str]:
     """The few that matter most, from the question that matters most. A unit is explained in the first that uses it.
 
@@ -497,6 +502,7 @@ def findings(
     one_dataset = len(results.cases) == 1 and results.manifest["folds"]
     prediction = list(advice(scores)) if one_dataset else _headline(results, rankings, HELD_OUT)
     lines = [
+        *first,
         *_claims(claims),
         *(_observed_orders(results, observed) if observed else ()),
         *prediction[:1],

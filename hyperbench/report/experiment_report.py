@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from hyperbench.arrays import evenly, section
+from hyperbench.arrays import section
 from hyperbench.experiment.claims import verdicts
 from hyperbench.experiment.observed import Observed, observed_orders
+from hyperbench.experiment.published import FILE_NAME
+from hyperbench.experiment.publishing import LEAST_IN_BATCH
 from hyperbench.experiment.ranking import held_out_scores, rankings
-from hyperbench.experiment.results import Results, consensus, public
+from hyperbench.experiment.results import GALLERY_METHODS, MOST_GRAPH_TRAITS, Results, consensus, public
 from hyperbench.io.archive import Content
 from hyperbench.io.table_text import csv
 from hyperbench.metrics import has_failed
 from hyperbench.report import accuracy, scorecard, speed, sweeps, views
+from hyperbench.report.evaluation import Evaluation
 from hyperbench.report.experiment_findings import FEW, findings
 from hyperbench.report.figures import matrices, style
 from hyperbench.report.observed import section as observed_section
@@ -25,15 +28,19 @@ _ROLES = (
     "[design] marks real data that was in view while the built-in methods were designed, which may flatter them. "
     "[test] marks real data that was kept back. The headlines come from the test sets, if there are any."
 )
-# The limits of the gallery, which keep a page to a few megabytes.
-_GALLERY_METHODS, _GALLERY_DATASETS, _GALLERY_FITS = 16, 12, 60
+_PUBLISHED = (
+    f"This report is drawn from {FILE_NAME}, which holds no records. Scores are summed over batches of at least "
+    f"{LEAST_IN_BATCH} individuals, and the errors and intervals within a dataset come from those batches."
+)
 _MOST_TRACEBACKS, _MOST_SOURCES = 10, 200
-_MOST_GRAPH_TRAITS = 31  # with more, the gallery has only the orderings
 
 
 @dataclass(frozen=True)
 class Report:
-    """An experiment's findings and tables. Those that it has no use for are empty."""
+    """An experiment's findings and tables. Those that it has no use for are empty.
+
+    rivals, table, evaluated: from `evaluate`, its paired tests, its methods by datasets, and the new method's label.
+    """
 
     findings: list[str]
     runs: pd.DataFrame
@@ -47,11 +54,19 @@ class Report:
     observed_supported: pd.DataFrame = field(default_factory=pd.DataFrame)
     observed_pairs: pd.DataFrame = field(default_factory=pd.DataFrame)
     observed_ranking: pd.DataFrame = field(default_factory=pd.DataFrame)
+    rivals: pd.DataFrame = field(default_factory=pd.DataFrame)
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    evaluated: str = ""
+
+    @property
+    def own_runs(self) -> pd.DataFrame:
+        """Without the published runs that `evaluate` added a method to."""
+        return self.runs[self.runs.method == self.evaluated] if self.evaluated else self.runs
 
     @property
     def has_failures(self) -> bool:
         """Whether a run or a metric crashed."""
-        return bool((self.runs.status == "failed").any()) or any(map(has_failed, self.agreement.note))
+        return bool((self.own_runs.status == "failed").any()) or any(map(has_failed, self.agreement.note))
 
 
 def _gallery_sources(results: Results, case: int, runs: pd.DataFrame) -> dict[str, views.Source]:
@@ -64,20 +79,21 @@ def _gallery_sources(results: Results, case: int, runs: pd.DataFrame) -> dict[st
     sources = {} if truth is None else {"truth": views.Source(traits, order, {"ordering": truth}, {}, steps)}
     for run in runs.itertuples():
         arrays = section(results.result(run.key).arrays, "matrices")
-        dynamics = results.dynamics(run.key) if len(traits) <= _MOST_GRAPH_TRAITS else None
+        dynamics = results.dynamics(run.key) if len(traits) <= MOST_GRAPH_TRAITS else None
         if np.count_nonzero(arrays.get("influence", 0)) <= len(traits):  # base rates alone would make a blank panel
             arrays.pop("influence", None)
         title = run.method if run.converged else f"{run.method}\n(not converged)"
-        sources[title] = views.Source(traits, order, arrays, results.values[run.key]["fit"], steps, dynamics)
+        summary, (edges, follows) = results.values[run.key]["fit"], results.routes(run.key)
+        sources[title] = views.Source(traits, order, arrays, summary, steps, dynamics, edges=edges, follows=follows)
     return sources
 
 
 def _side_by_side(page: Page, results: Results, case: int, runs: pd.DataFrame) -> None:
     """Pathways take most of a report's time to draw, so among many methods they are drawn only if asked for."""
-    page.text(first_of(_GALLERY_METHODS, len(runs), "methods"))
-    sources, names = _gallery_sources(results, case, runs.head(_GALLERY_METHODS)), ["ordering"]
-    if len(results.cases[case]["traits"]) > _MOST_GRAPH_TRAITS:
-        page.text(f"With more than {_MOST_GRAPH_TRAITS} traits, only the orderings are drawn.")
+    page.text(first_of(GALLERY_METHODS, len(runs), "methods"))
+    sources, names = _gallery_sources(results, case, runs.head(GALLERY_METHODS)), ["ordering"]
+    if len(results.cases[case]["traits"]) > MOST_GRAPH_TRAITS:
+        page.text(f"With more than {MOST_GRAPH_TRAITS} traits, only the orderings are drawn.")
     elif len(runs) > FEW and results.manifest["show"] is None:
         page.text(f"With more than {FEW} methods only the orderings are drawn. A method's own fit has its pathways.")
     else:
@@ -87,24 +103,18 @@ def _side_by_side(page: Page, results: Results, case: int, runs: pd.DataFrame) -
 
 
 def _gallery(page: Page, results: Results) -> None:
-    """Each dataset's fits side by side. The experiment's `show` names the datasets; by default, as many as fit."""
-    first_seed = results.ok[results.ok.seed == results.ok.groupby("case").seed.transform("first")]
-    cases = dict(list(first_seed.groupby("case")))
-    if (wanted := results.manifest["show"]) is None:
-        widest = min(max(map(len, cases.values()), default=1), _GALLERY_METHODS)
-        chosen = [list(cases)[i] for i in evenly(len(cases), min(_GALLERY_FITS // widest, _GALLERY_DATASETS))]
-    else:
-        chosen = [case for case in cases if results.cases[case]["label"] in wanted]
-    if chosen:
+    """The fits to each of some datasets, side by side."""
+    if chosen := results.gallery:
         page.heading("The fits")
+        fitted = counted(results.ok.case.nunique(), "dataset")
         page.text(
-            f"These are the first seed's fits to {len(chosen)} of {counted(len(cases), 'dataset')}. Traits run from "
+            f"These are the first seed's fits to {len(chosen)} of {fitted}. Traits run from "
             "early to late: by the truth where it is known, and otherwise on average over the methods."
         )
-    for case in chosen:
-        stored = cases[case][[results.array(key, "matrices.ordering") is not None for key in cases[case].key]]
+    for case, runs in chosen.items():
+        stored = runs[[results.array(key, "matrices.ordering") is not None for key in runs.key]]
         with page.details(f"The fits to {results.title(case)}", fold=len(results.cases) > 1):
-            if absent := cases[case].method.drop(stored.index).tolist():
+            if absent := runs.method.drop(stored.index).tolist():
                 page.text(f"Only the scores of these are stored, so they are not drawn: {', '.join(absent)}.")
             if len(stored):
                 _side_by_side(page, results, case, stored)
@@ -134,6 +144,7 @@ def _unfinished(page: Page, results: Results) -> None:
 
 def _sources(page: Page, results: Results) -> None:
     page.heading("Data, methods and machines")
+    page.text(_PUBLISHED if results.is_published else "")
     described = {case["label"]: case for case in results.cases if "read" in case}
     roles = {"design": " A design set.", "test": " A test set."}
     datasets = [
@@ -210,9 +221,10 @@ def experiment_files(
     scores, claims, ranked = held_out_scores(results), verdicts(results), rankings(results)
     observed = observed_orders(results)
     observed_tables = _observed_tables(results, observed) if observed else {}
+    evaluation = Evaluation.of(results, ranked, observed)
     one_dataset = len(results.cases) == 1 and results.ok.method.nunique() > 1
     report = Report(
-        findings(results, scores, ranked, claims, observed),
+        findings(results, scores, ranked, claims, observed, [evaluation.finding] if evaluation else []),
         public(results.with_settings(results.runs)),
         public(results.with_settings(results.agreement)),
         public(results.with_settings(scores)),
@@ -220,6 +232,9 @@ def experiment_files(
         claims,
         ranked[0].labelled(ranked[0].table) if ranked else pd.DataFrame(),
         **observed_tables,
+        rivals=evaluation.rivals if evaluation else pd.DataFrame(),
+        table=evaluation.table if evaluation else pd.DataFrame(),
+        evaluated=results.manifest.get("evaluated", ""),
     )
     page = Page(results.manifest["name"], output=output, sortable=True, linked=linked)
     scorecard.section(page, results, scores, ranked, observed)
@@ -228,6 +243,8 @@ def experiment_files(
     page.text(results.manifest["description"])
     if any(case.get("role") for case in results.cases):
         page.text(_ROLES + _overlaps(results))
+    if evaluation:
+        evaluation.section(page)
     _claims(page, claims)
     with style.style():
         if observed:
@@ -259,5 +276,5 @@ def experiment_files(
         tables["ranking_pairs"] = pd.concat([one.labelled(one.pairs) for one in ranked])
     if len(results.plugins):
         tables["plugins"] = results.plugins
-    files = {f"{name}.csv": csv(table) for name, table in tables.items()}
+    files = {f"{name}.csv": csv(table) for name, table in tables.items()} | (evaluation.files() if evaluation else {})
     return {**files, **_yaml_files(results.manifest.get("yaml", [])), **page.render()}, report

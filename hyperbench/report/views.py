@@ -12,8 +12,8 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.data.scope import scope_of
-from hyperbench.models.dynamics import Dynamics
-from hyperbench.models.paths import heaviest_edges
+from hyperbench.models.dynamics import Dynamics, Matrix
+from hyperbench.models.paths import Edges, heaviest_edges
 from hyperbench.report.figures import curves, graphs, matrices, trees
 from hyperbench.report.figures.forest_plot import forest_plot
 from hyperbench.report.figures.style import BLUE, MOST_LABELS, View, side_by_side
@@ -47,6 +47,7 @@ class Source:
     dynamics: None if they were not stored.
     fit: None in a gallery, which has no records. Its panels are compact, and a figure that needs the fit is left out.
     threshold: the least value to draw.
+    edges, follows: what published results keep in place of the dynamics.
     """
 
     traits: tuple[str, ...]
@@ -57,6 +58,8 @@ class Source:
     dynamics: Dynamics | None = None
     fit: Fit | None = None
     threshold: float | None = None
+    edges: Edges | None = None
+    follows: Matrix | None = None
 
     @classmethod
     def of(cls, whole: Fit, section: Section) -> "Source | None":
@@ -218,13 +221,12 @@ def precedence(source: Source) -> View | None:
 @register("pathways")
 def flux(source: Source) -> View | None:
     """The heaviest paths through the hypercube of the chosen traits. The threshold is an edge's least flux."""
-    if not (dynamics := source.dynamics):
-        return None
-    shown, steps = np.sort(source.shown), source.supported_steps
+    dynamics, shown, steps = source.dynamics, np.sort(source.shown), source.supported_steps
     if source.fit and len(shown) < len(source.traits):
-        dynamics = seen_among(dynamics, shown)
+        dynamics = seen_among(source.fit.dynamics, shown)
         steps = scope_of(source.fit.records.with_traits(shown.tolist())).supported_steps
-    edges = heaviest_edges(dynamics)
+    if not (edges := heaviest_edges(dynamics) if dynamics else source.edges):
+        return None
     return graphs.routes(edges, [source.traits[j] for j in shown], steps, source.threshold, source.compact).described(
         "The commonest routes, read from the left. Each line is a change in one trait, and each dot is the combination "
         "of the changes that lead to it. A line's width is its flux: the share of all paths that take it. The figure "
@@ -242,9 +244,8 @@ def _arcs(source: Source, links: list[Any], root: str, caption: str, note: str =
 @register("pathways")
 def follows(source: Source) -> View | None:
     """Which trait directly follows which. The threshold is the least probability."""
-    if not source.dynamics:
+    if not (matrix := source.dynamics.follows() if source.dynamics else source.follows):
         return None
-    matrix = source.dynamics.follows()
     weights = np.vstack([source.matrices["ordering"][:, 0], matrix.values])
     least = min(0.05, weights.max() / 2) if source.threshold is None else source.threshold
     links = [(i - 1, j, weights[i, j]) for i, j in np.argwhere((weights >= least) & (weights > 0))]
