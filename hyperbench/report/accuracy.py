@@ -171,8 +171,9 @@ def held_out(page: Page, results: Results, scores: pd.DataFrame) -> None:
 def consensus(page: Page, table: pd.DataFrame) -> None:
     page.heading("Orderings that all methods agree on")
     page.text(
-        f"For {counted(len(table), 'pair')} of traits, every method gives the same order a probability of {AGREED} or "
-        "more. A method that prefers no order at all has no vote."
+        f"For {counted(len(table), 'pair')} of traits, every method puts the same one ahead on a whole path, with a "
+        f"probability of {AGREED} or more. That mostly says which is commoner, and not which came first in those who "
+        "have both. A method that prefers no order at all has no vote."
     )
     if len(table):
         page.table(table, "consensus.csv", 30)

@@ -6,14 +6,17 @@ import pandas as pd
 import pytest
 
 import hyperbench
+from hyperbench.experiment.backends import Local
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
 from hyperbench.report.speed import growth
 from hyperbench.report.sweeps import Sweep
 from support import ROOT
 
+pytestmark = pytest.mark.usefixtures("in_process")
 
-def test_claims_get_computed_verdicts(tmp_path, monkeypatch):
+
+def test_claims_get_computed_verdicts(tmp_path, monkeypatch, no_drawing):
     monkeypatch.delenv("HYPERBENCH_HYPERHMM_CPP", raising=False)
 
     def claim(value, **more):
@@ -50,7 +53,7 @@ def test_claims_get_computed_verdicts(tmp_path, monkeypatch):
     assert claims.ours[4] == "at least 1"
 
 
-def test_compare_ranks_advises_and_counts_zeros(tmp_path, cli):
+def test_compare_ranks_advises_and_counts_zeros(tmp_path, cli, no_drawing):
     assert (
         cli(
             "simulate", "random-pairwise", "--set", "n_traits=6", "--set", "n_records=150", "--out", tmp_path / "d.csv"
@@ -71,10 +74,23 @@ def test_compare_ranks_advises_and_counts_zeros(tmp_path, cli):
     assert scores.paired_standard_error[1] == pytest.approx((pairwise - uniform).std(ddof=1) / 150**0.5)
 
 
-def test_compare_admits_when_the_data_cannot_tell(tmp_path):
+def test_compare_admits_when_the_data_cannot_tell(tmp_path, no_drawing):
     states = np.random.default_rng(0).random((30, 4)) < 0.5
     report = hyperbench.compare(states, tmp_path, ["uniform", "independent"])
     assert "cannot tell" in report.findings[0] and report.consensus.empty
+
+
+def test_a_comparison_of_many_draws_three_figures_and_says_what_it_leaves_out(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr("hyperbench.report.page.Page.figure", lambda _, name, __, text: drawn.update({name: text}))
+    monkeypatch.setattr("hyperbench.report.experiment_report._GALLERY_METHODS", 3)
+    monkeypatch.setattr("hyperbench.report.accuracy._MOST_METHODS", 4)
+    methods = ["uniform", "independent", "hyperhmm-chain", "oncotree", "capri"]
+    hyperbench.compare(["100", "110", "010", "111"] * 5, tmp_path, methods, folds=2)
+    page = (tmp_path / "report.md").read_text()
+    assert list(drawn) == ["accuracy-against-time", "agreement", "dataset-1-ordering"]
+    assert "first 4 of 5 methods" in drawn["agreement"] and "first 3 of 5 methods" in page
+    assert "only the orderings are drawn" in page
 
 
 def test_growth_rates_are_recovered_and_ignore_lower_bounds():
@@ -84,14 +100,15 @@ def test_growth_rates_are_recovered_and_ignore_lower_bounds():
     assert growth(Sweep("", "records", runs.assign(fit_seconds=x**1.5)), "fit_seconds") == {"m": "N^1.50 (8 to 10)"}
 
 
-def test_times_from_different_conditions_are_never_pooled(tmp_path):
+def test_times_from_different_conditions_are_never_pooled(tmp_path, monkeypatch):
+    monkeypatch.setattr("hyperbench.api.experiments.Local", Local)
     spec = {"datasets": ["single"], "methods": ["uniform"], "show": []}
     hyperbench.run(spec, tmp_path)
     report = hyperbench.run({**spec, "seeds": [0, 1]}, tmp_path, jobs=2)
     assert report.runs.timing.nunique() == (tmp_path / "report.md").read_text().count("Timed on:") == 2
 
 
-def test_every_method_that_scores_below_a_guess_is_named(tmp_path, no_figures):
+def test_every_method_that_scores_below_a_guess_is_named(tmp_path, no_drawing):
     """A negative sharpness puts the rarest trait first, which is the reverse of the truth."""
     (tmp_path / "cheap.py").write_text((ROOT / "tests/experiment/cheap_plugins.py").read_text())
     wrong = [{"name": "commonest", "label": f"wrong{k}", "sharpness": -k} for k in range(1, 9)]
@@ -113,7 +130,7 @@ def test_every_method_that_scores_below_a_guess_is_named(tmp_path, no_figures):
     assert best.count("right") == 6 and best.endswith(" and 2 more.")
 
 
-def test_a_few_impossible_records_are_not_rounded_to_none(tmp_path, no_figures):
+def test_a_few_impossible_records_are_not_rounded_to_none(tmp_path, no_drawing):
     report = hyperbench.compare(["100"] * 200 + ["110"] * 200 + ["001"], tmp_path, ["hyperhmm-chain", "uniform"])
     (finding,) = (line for line in report.findings if "1e-12" in line)
     assert finding.endswith(": hyperhmm-chain (under 1% of them, and under 1% at exactly zero).")

@@ -54,12 +54,12 @@ def label_problems(figure):
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    """A fit with 20 long names and an experiment with every section; and the faults in their labels."""
+    """A fit with 20 long names and an experiment with every section; and each figure's faulty labels."""
     folder, problems, lay_out = tmp_path_factory.mktemp("reports"), [], figure_files.lay_out
 
     def checked(figure):
         lay_out(figure)
-        problems.extend(label_problems(figure))
+        problems.append(label_problems(figure))
 
     states = np.random.default_rng(0).random((30, 20)) < np.linspace(0.5, 0.02, 20)
     frame = pd.DataFrame(states, columns=[f"Resistance to antimicrobial compound {j}" for j in range(20)])
@@ -93,7 +93,7 @@ def test_no_label_overlaps_or_is_cut_off(reports):
         "trace",
     }
     assert {path.stem for path in (folder / "run/figures").glob("*.png")} >= {"critical-difference", "truth-by-setting"}
-    assert problems == []
+    assert len(problems) == len([*folder.glob("*/figures/*.png")]) and not any(problems), problems
 
 
 @pytest.mark.parametrize("n_methods", [2, 16, 30])
