@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hyperbench.arrays import Array
-from hyperbench.kernels.compile import kernel
-from hyperbench.kernels.lanes import if_above, larger, like, load, store, xlogy
+from hyperbench.kernels.compile import lean_kernel
+from hyperbench.kernels.lanes import fused, if_above, larger, like, load, store, xlogy
 
 LEAST_LIKELIHOOD = 1e-280  # backward passes divide by no less
 
@@ -31,13 +31,33 @@ class Graph(NamedTuple):
     rescalings: Array
 
 
-@kernel
+class Moves(NamedTuple):
+    """Further edges of a graph, whose weights are worked out in passing, since so many would not fit in the cache.
+
+    Edge e out of node s, for e in ptr[s]:ptr[s + 1], leads to dst[e]. With k = state[s], it weighs
+    scale[k] · table[low[k] + column[e]] · table[high[k] + column[e]]. A backward pass adds its expected uses to `uses`
+    at both of those places, and to leaving[k].
+    """
+
+    ptr: Array
+    dst: Array
+    column: Array
+    state: Array
+    low: Array
+    high: Array
+    table: Array
+    scale: Array
+    uses: Array
+    leaving: Array
+
+
+@lean_kernel
 def clear(values: Array) -> None:
     for i in range(len(values)):
         store(values, i, 0.0)
 
 
-@kernel
+@lean_kernel
 def spread(ptr: Array, dst: Array, p: Array, mass: Array) -> None:
     """The forward pass with a weight for each edge: mass[t] += Σ mass[s] · p[s → t], in place, with p (edges,)."""
     for s in range(len(mass)):
@@ -46,7 +66,7 @@ def spread(ptr: Array, dst: Array, p: Array, mass: Array) -> None:
             store(mass, dst[e], load(mass, dst[e]) + here * load(p, e))
 
 
-@kernel
+@lean_kernel
 def heaviest_chain(ptr: Array, dst: Array, gain: Array) -> float:
     """The largest sum of the (nodes,) `gain` along any path from node 0: gain[s] += max gain[t], in place."""
     for s in range(len(gain) - 1, -1, -1):
@@ -57,7 +77,7 @@ def heaviest_chain(ptr: Array, dst: Array, gain: Array) -> float:
     return float(gain[0])
 
 
-@kernel
+@lean_kernel
 def _divide(values: Array, first: int, stop: int, f: Array) -> None:
     """values[first:stop] /= f[stop], unless that is 0."""
     total = load(f, stop)
@@ -66,8 +86,8 @@ def _divide(values: Array, first: int, stop: int, f: Array) -> None:
         store(values, s, load(values, s) * scale)
 
 
-@kernel
-def forward(graph: Graph, p: Array, f: Array) -> None:
+@lean_kernel
+def forward(graph: Graph, p: Array, f: Array, moves: Moves | None = None) -> None:
     """f[source] = 1 and f[t] = Σ f[s] · p[parameter of s → t], with p (parameters,) and f (nodes,)."""
     ptr, dst, parameter, rescalings = graph.ptr, graph.dst, graph.parameter, graph.rescalings
     clear(f)
@@ -80,6 +100,12 @@ def forward(graph: Graph, p: Array, f: Array) -> None:
             here = load(f, s)
             for e in range(ptr[s], ptr[s + np.uint64(1)]):
                 store(f, dst[e], load(f, dst[e]) + here * load(p, parameter[e]))
+            if moves is not None:
+                k = moves.state[s]
+                low, high, scaled = moves.low[k], moves.high[k], here * load(moves.scale, k)
+                for e in range(moves.ptr[s], moves.ptr[s + np.uint64(1)]):
+                    rate = load(moves.table, low + moves.column[e]) * load(moves.table, high + moves.column[e])
+                    store(f, moves.dst[e], fused(scaled, rate, load(f, moves.dst[e])))
         done = first
         if r < len(rescalings):
             stop = int(np.int64(rescalings[r, 1]))
@@ -88,8 +114,8 @@ def forward(graph: Graph, p: Array, f: Array) -> None:
             _divide(f, first, stop, f)
 
 
-@kernel
-def backward(graph: Graph, p: Array, weights: Array, f: Array, b: Array, g: Array) -> None:
+@lean_kernel
+def backward(graph: Graph, p: Array, weights: Array, f: Array, b: Array, g: Array, moves: Moves | None = None) -> None:
     """b[s] = Σ p · b[t], which is ∂LL/∂f, and g = ∂LL/∂p, for LL = Σ weights[k] · log likelihood of term k.
 
     f and b are (nodes,), p and g (parameters,), and weights (terms,). The expected uses of each parameter are p · g.
@@ -102,19 +128,31 @@ def backward(graph: Graph, p: Array, weights: Array, f: Array, b: Array, g: Arra
     for r in range(len(rescalings) - 1, -2, -1):
         first = int(np.int64(rescalings[r, 0])) if r >= 0 else 0
         for s in range(done - 1, first - 1, -1):
-            if ptr[s] < ptr[s + 1]:
-                here, total = load(f, s), like(f, 0.0)
-                for e in range(ptr[s], ptr[s + 1]):
-                    after, used = load(b, dst[e]), parameter[e]
-                    total += load(p, used) * after
-                    store(g, used, load(g, used) + here * after)
+            node, after_node = np.uint64(s), np.uint64(s + 1)
+            here, total, goes_on = load(f, s), like(f, 0.0), ptr[node] < ptr[after_node]
+            if moves is not None and moves.ptr[node] < moves.ptr[after_node]:
+                k, goes_on = moves.state[node], True
+                low, high, scaled = moves.low[k], moves.high[k], here * load(moves.scale, k)
+                for e in range(moves.ptr[node], moves.ptr[after_node]):
+                    first_factor, second_factor = low + moves.column[e], high + moves.column[e]
+                    onward = load(moves.table, first_factor) * load(moves.table, second_factor) * load(b, moves.dst[e])
+                    total += onward
+                    store(moves.uses, first_factor, fused(scaled, onward, load(moves.uses, first_factor)))
+                    store(moves.uses, second_factor, fused(scaled, onward, load(moves.uses, second_factor)))
+                store(moves.leaving, k, fused(scaled, total, load(moves.leaving, k)))
+                total *= load(moves.scale, k)
+            for e in range(ptr[node], ptr[after_node]):
+                after, used = load(b, dst[e]), parameter[e]
+                total += load(p, used) * after
+                store(g, used, load(g, used) + here * after)
+            if goes_on:
                 store(b, s, total)
         done = first
         if r >= 0:
             _divide(b, first, int(np.int64(rescalings[r, 1])), f)
 
 
-@kernel
+@lean_kernel
 def log_likelihood(graph: Graph, weights: Array, f: Array, out: Array, at: int) -> None:
     """out[at] = Σ weights[k] · log likelihood of term k, from the f of a forward pass."""
     total = like(f, 0.0)

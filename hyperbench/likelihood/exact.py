@@ -1,13 +1,12 @@
 """The L² model's likelihood as an exact sum over the records' trellis."""
 
 import copy
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from hyperbench import memory
-from hyperbench.arrays import Array
+from hyperbench import memory, parallel
+from hyperbench.arrays import Array, distinct_rows, groups
 from hyperbench.data.records import Records
 from hyperbench.kernels import lanes, pairwise
 from hyperbench.kernels.lattice import MOST_EDGES
@@ -16,6 +15,7 @@ from hyperbench.trellis.build import compile_records
 from hyperbench.trellis.trellis import Trellis
 
 _MOST_LANE_BYTES = 5e8
+_LEAST_SHARED_COST = 2e4  # below it, a pass is over before another thread has begun
 
 
 class ExactLikelihood(RateLikelihood):
@@ -36,9 +36,8 @@ class ExactLikelihood(RateLikelihood):
             records, family.noise, stops_by_state=on_clock, hidden=family.hidden, most_edges=most_edges
         )
         self.owners, self.terms, lattice = trellis.owners, trellis.terms, trellis.lattice
-        memory.require(100 * lattice.n_states * self.n_traits, f"the rates of its {lattice.n_states:,} states")
-        self.events, parameter = self._lay_out_events(on_clock)
-        self.graph = trellis.graph._replace(parameter=parameter.astype(np.uint32))
+        memory.require(40 * lattice.n_states * self.n_traits, f"the rates of its {lattice.n_states:,} states")
+        self._lay_out(on_clock)
         product, chance = np.nonzero(trellis.error_powers)
         self.emissions = pairwise.Emissions(
             0 if on_clock else trellis.n_stops,
@@ -47,64 +46,84 @@ class ExactLikelihood(RateLikelihood):
             chance.repeat(trellis.error_powers[product, chance]).astype(np.uint32),
         )
         self._work = self.workspace()
+        self._idle_lanes: list[tuple[pairwise.Workspace, pairwise.Lanes]] = []
 
-    def _lay_out_events(self, on_clock: bool) -> tuple[pairwise.Events, Array]:
-        """The events, and the parameter of each edge of the graph once they take the place of the lattice's edges.
+    def _lay_out(self, on_clock: bool) -> None:
+        """Divide the trellis's edges between `events` and a `graph` of the others. Being observed is the event L.
 
-        Only the states that the records can have left or stopped in, and their parents, get events. Being observed
-        is laid out as one more trait, L, and departures as L more.
+        Only the states that the records can have left or stopped in get events.
         """
-        lattice, n = self.trellis.lattice, self.n_traits
-        parameter = self.trellis.graph.parameter.astype(np.int64)
-        parent, highest = np.zeros((2, lattice.n_states), np.int64)
-        np.maximum.at(highest, lattice.dst, lattice.traits)
-        last = lattice.traits == highest[lattice.dst]
-        parent[lattice.dst[last]] = lattice.src[last]
-        replaced = self.trellis.stops.stop if on_clock else lattice.n_edges
-        is_gain, is_stop = parameter < lattice.n_edges, (parameter >= lattice.n_edges) & (parameter < replaced)
-        edges, stopped = parameter[is_gain], parameter[is_stop] - lattice.n_edges
-        needed = np.zeros(lattice.n_states, np.bool_)
+        lattice, graph, n = self.trellis.lattice, self.trellis.graph, self.n_traits
         departing = lattice.find(self.departing)
         if (departing < 0).any():
             raise ValueError("a departing state is not below any record")
-        new = np.r_[0, lattice.src[edges], stopped, departing]
-        while len(new := new[~needed[new]]):
-            needed[new] = True
-            new = parent[new]
-        states, row_of = lattice.states()[needed], needed.cumsum() - 1
-        departs = np.zeros(states.shape, np.bool_)
-        departs[row_of[departing]] = ~self.departing
-        exists = np.c_[~states, np.full(len(states), on_clock), departs]
-        event = exists.cumsum().reshape(exists.shape) - 1
-        row, column = np.nonzero(exists)
-        n_events, state = len(row), np.flatnonzero(needed)[row]
-        parent_event = np.where(row == 0, n_events, event[row_of[parent[state]], column])
-        effect = np.where(row == 0, self.size, self.effects.start + highest[state])
-        influence = np.where(row == 0, column, highest[state]) * n + column
-        factor = np.where(column < n, influence, effect if self.family.observation_effects else self.size)
-        if self.family.free_start:  # to be slow to leave the first state is to be observed there, alone, sooner
-            factor[event[0, n]] = self.first_wait.start
-            parent_event[parent_event == event[0, n]] = n_events
-        parent_event[column > n] = event[:, :n][departs]
-        factor[column > n] = np.arange(self.departures.start, self.departures.stop)
+        state_of, column_of = lattice.src, lattice.traits
+        if on_clock:
+            stops = np.arange(lattice.n_states, dtype=np.uint32)
+            state_of, column_of = np.r_[state_of, stops], np.r_[column_of, np.full(len(stops), n, np.uint16)]
+        src, is_event = np.arange(self.trellis.n_nodes).repeat(np.diff(graph.ptr)), graph.parameter < len(state_of)
+
+        def pointers(sources: Array) -> Array:
+            return np.asarray(np.r_[0, np.bincount(sources, minlength=self.trellis.n_nodes).cumsum()], np.uint32)
+
+        others = graph.parameter[~is_event] - np.uint32(len(state_of))
+        self.graph = graph._replace(ptr=pointers(src[~is_event]), dst=graph.dst[~is_event], parameter=others)
+        src, dst, moves = src[is_event], graph.dst[is_event], graph.parameter[is_event]
+        needed = np.zeros(lattice.n_states, np.bool_)
+        needed[0] = needed[departing] = needed[state_of[moves]] = True
+        states, number = lattice.states()[needed], needed.cumsum() - 1
         open_ = ~states if self.family.rules is None else self.family.rules.permits(states)
-        allowed = np.c_[open_ & ~departs, exists[:, n], open_][exists]
-        gain = np.where(departs, event[:, n + 1 :], event[:, :n])
-        parameter += n_events - replaced
-        parameter[is_gain] = gain[row_of[lattice.src[edges]], lattice.traits[edges]]
-        parameter[is_stop] = event[row_of[stopped], n]
-        indices = (part.astype(np.uint32) for part in (np.r_[0, exists.sum(axis=1).cumsum()], parent_event, factor))
-        return pairwise.Events(next(indices), next(indices), next(indices), allowed.astype(float)), parameter
+        allowed, node_state = np.c_[open_, np.full(len(states), on_clock)], np.zeros(self.trellis.n_nodes, np.uint32)
+        node_state[src] = number[state_of[moves]]
+        kept = allowed[node_state[src], column_of[moves]]
+        parent, factor, low, high = self._table(states, number[departing], n + on_clock)
+        ptr, column = np.r_[0, allowed.sum(axis=1).cumsum()], np.nonzero(allowed)[1].astype(np.uint16)
+        parent, factor, ptr, low, high = (part.astype(np.uint32) for part in (parent, factor, ptr, low, high))
+        self.events = pairwise.Events(
+            parent, factor, ptr, column, low, high, pointers(src[kept]), dst[kept], column_of[moves[kept]], node_state
+        )
+        n_events = np.count_nonzero(~states) + on_clock * len(states) + np.count_nonzero(~self.departing)
+        self._cost = int(n_events + len(graph.dst))
+
+    def _table(self, states: Array, departing: Array, width: int) -> tuple[Array, Array, Array, Array]:
+        """The `parent`, `factor`, `low` and `high` of `Events`. departing: the places of those among the states."""
+        n, is_low = self.n_traits, np.arange(self.n_traits) < self.n_traits // 2
+        steps = np.full((n, width), self.size)  # [i, j]: the place in x of what trait i adds to the log rate of j
+        steps[:, :n] = self.theta(np.arange(self.size))
+        if self.family.observation_effects:
+            steps[:, n:] = np.arange(self.effects.start, self.effects.stop)[:, None]
+        base = np.r_[steps.diagonal(), self.size][:width]
+        parents, factors, rows = [np.zeros(2, np.intp)], [np.full((1, width), self.size), base[None]], []
+        for root, part in ((1, states & is_low), (0, states & ~is_low)):
+            first, inverse = distinct_rows(part)
+            row, (owner, trait) = np.full(len(first), root), np.nonzero(part[first])
+            # The sets grow together, each by its next trait, and those that begin alike share their rows.
+            for at in groups(np.arange(len(owner)) - np.searchsorted(owner, owner)):
+                grown, which = np.unique(row[owner[at]] * n + trait[at], return_inverse=True)
+                row[owner[at]] = sum(map(len, parents)) + which
+                parents.append(grown // n)
+                factors.append(steps[grown % n])
+            rows.append(row[inverse])
+        (low, high), departures = rows, np.full((len(departing), width), self.size)
+        departures[:, :n][~self.departing] = np.arange(self.departures.start, self.departures.stop)
+        changes = [(departing, departures)]
+        if self.family.free_start:  # to be slow to leave the first state is to be observed there, alone, sooner
+            changes.append((np.zeros(1, np.intp), np.r_[np.full(n, self.size), self.first_wait.start][None]))
+        for changed, factor in changes:
+            low[changed], parent = sum(map(len, parents)) + np.arange(len(changed)), low[changed]
+            parents.append(parent)
+            factors.append(factor)
+        return np.concatenate(parents), np.concatenate(factors), low * width, high * width
 
     @property
     def cost(self) -> int:
         """The events and edges that an evaluation visits."""
-        return len(self.events.parent) + len(self.graph.dst)
+        return self._cost
 
     def _workspace_sizes(self) -> tuple[int, ...]:
-        n_events, n_nodes = len(self.events.parent), self.trellis.n_nodes
-        n_parameters = n_events + self.emissions.n_steps + len(self.trellis.error_powers)
-        return self.size + 1, n_events + 1, n_parameters, n_parameters, n_nodes, n_nodes, 4, 4, self.size + 1, 2
+        n_parameters = self.emissions.n_steps + len(self.trellis.error_powers)
+        pairs = self.events.factor.size, len(self.events.low), n_parameters, self.trellis.n_nodes, 4
+        return self.size + 1, *np.repeat(pairs, 2).tolist(), self.size + 1, 2
 
     def workspace_bytes(self, width: int) -> int:
         return 8 * width * sum(self._workspace_sizes())
@@ -116,10 +135,9 @@ class ExactLikelihood(RateLikelihood):
         return work
 
     def with_own_workspace(self) -> Self:
-        """The same likelihood for another thread. It shares the compiled records, and nothing that changes."""
+        """The same likelihood for another thread, which needs none for `evaluate_rows` alone."""
         other = copy.copy(self)
         other._work = self.workspace()
-        vars(other).pop("_in_lanes", None)
         return other
 
     def evaluate_into(self, work: pairwise.Workspace, x: Array, weights: Array, gradient: bool = True) -> None:
@@ -131,16 +149,27 @@ class ExactLikelihood(RateLikelihood):
         self.evaluate_into(work, x, weights)
         return Evaluation(work.values[0], work.values[1], work.gradient[:-1])
 
-    @cached_property
-    def _in_lanes(self) -> tuple[pairwise.Workspace, pairwise.Lanes]:
-        arguments = (lanes.zeros(n, lanes.WIDTH) for n in (self.size, self.trellis.n_terms))
-        return self.workspace(lanes.WIDTH), pairwise.Lanes(*arguments)
+    def _in_lanes(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        """Each thread that is in here at once has scratch arrays of its own."""
+        try:
+            scratch = self._idle_lanes.pop()
+        except IndexError:
+            arguments = (lanes.zeros(n, lanes.WIDTH) for n in (self.size, self.trellis.n_terms))
+            scratch = self.workspace(lanes.WIDTH), pairwise.Lanes(*arguments)
+        evaluated = pairwise.evaluate_rows(self.events, self.emissions, self.graph, weights, x, *scratch)
+        self._idle_lanes.append(scratch)
+        return evaluated
 
     def evaluate_rows(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        """Any number of threads may call this at once, and spare cores take some of its passes."""
         if self.workspace_bytes(lanes.WIDTH) > _MOST_LANE_BYTES:
-            return super().evaluate_rows(x, weights)
+            return RateLikelihood.evaluate_rows(self.with_own_workspace(), x, weights)
         weights, x = np.ascontiguousarray(weights), np.ascontiguousarray(x)
-        return pairwise.evaluate_rows(self.events, self.emissions, self.graph, weights, x, *self._in_lanes)
+        if len(x) <= lanes.WIDTH or self.cost < _LEAST_SHARED_COST:
+            return self._in_lanes(x, weights)
+        passes = (slice(first, first + lanes.WIDTH) for first in range(0, len(x), lanes.WIDTH))
+        values, gradients = zip(*parallel.map(lambda rows: self._in_lanes(x[rows], weights[rows]), passes), strict=True)
+        return np.concatenate(values), np.concatenate(gradients)
 
     def value(self, x: Array, weights: Array) -> float:
         self.evaluate_into(self._work, x, weights, False)
