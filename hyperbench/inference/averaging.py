@@ -11,10 +11,9 @@ from itertools import groupby
 import numpy as np
 import scipy
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array
-from hyperbench.inference.posterior import SOURCE, Posterior
-from hyperbench.models.dynamics import Chain
+from hyperbench.inference.posterior import DRAW_TOLERANCE, SOURCE, Posterior, as_draws
 from hyperbench.models.mixture import Mixture
 from hyperbench.plugins.contracts import Draws
 
@@ -58,15 +57,17 @@ class ModelAverage:
         """By the weighted Bayesian bootstrap. Systematic sampling gives each mode its share of the n."""
         rng = np.random.default_rng(seed)
         picked = [self.modes[k] for k in np.searchsorted(self.weights.cumsum(), (np.arange(n) + 0.5) / n)]
-        models: list[Chain] = []
-        influences = []
+        by_posterior = [list(group) for _, group in groupby(picked, lambda mode: id(mode.posterior))]
+        perturbations = [modes[0].posterior.perturbations(len(modes), rng, prior_inflation) for modes in by_posterior]
+
+        def refit(k: int) -> Draws:
+            modes, posterior = by_posterior[k], by_posterior[k][0].posterior
+            starts, which = np.array([mode.x for mode in modes]), np.array([mode.prior for mode in modes])
+            points = posterior.modes(starts, DRAW_TOLERANCE, which, *perturbations[k]).x
+            step(len(modes))
+            return as_draws(posterior.likelihood, points)
+
         with progress.phase("Drawing the intervals", n) as step:
-            for _, group in groupby(picked, lambda mode: id(mode.posterior)):
-                modes = list(group)
-                starts, which = np.array([mode.x for mode in modes]), np.array([mode.prior for mode in modes])
-                posterior = modes[0].posterior
-                points = posterior.bayesian_bootstrap(starts, rng, which, prior_inflation)
-                models += map(posterior.likelihood.model, points)
-                influences.append(np.asarray(posterior.likelihood.influence(points)))
-                step(len(modes))
-        return Draws(models, SOURCE, np.concatenate(influences))
+            parts = parallel.map(refit, range(len(by_posterior)))
+        influences = np.concatenate([np.asarray(part.influences) for part in parts])
+        return Draws([model for part in parts for model in part.models], SOURCE, influences)

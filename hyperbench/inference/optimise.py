@@ -4,12 +4,14 @@ It runs many smooth problems side by side, so that one SIMD pass evaluates sever
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from hyperbench import parallel
 from hyperbench.arrays import Array
 from hyperbench.kernels.compile import kernel
 from hyperbench.likelihood.base import Trace
@@ -77,25 +79,36 @@ class _State(NamedTuple):
 
 
 def minimise_many(
-    objective: Objective, start: Array, preconditioner: Array, tolerance: float, max_iterations: int
+    objective: Objective, start: Array, preconditioners: Sequence[Array], tolerance: float, max_iterations: int
 ) -> Minima:
     """Minimise from each row of `start`. An iteration evaluates each unfinished problem once.
 
-    preconditioner: P, (size, size) or its (size,) diagonal, such that Pᵀ P is near every problem's inverse Hessian.
+    preconditioners: for each problem P, (size, size) or its (size,) diagonal, such that Pᵀ P is near its inverse
+        Hessian. Neighbours that have the same array share its products.
     tolerance: a problem has converged once its last and its next step each gain less than this.
     """
-    times = np.matmul if preconditioner.ndim == 2 else np.multiply
     (n, size), active, iteration = start.shape, np.arange(len(start)), 0
+    firsts = [k for k in range(n) if not k or preconditioners[k] is not preconditioners[k - 1]]
+
+    def times(vectors: Array, transposed: bool) -> Array:
+        """Each active problem's row times its P, in place."""
+        for k, (begin, end) in zip(firsts, pairwise(active.searchsorted([*firsts, n]).tolist()), strict=True):
+            if begin < end:
+                rows, matrix = vectors[begin:end], preconditioners[k].T if transposed else preconditioners[k]
+                rows[:] = rows @ matrix if matrix.ndim == 2 else rows * matrix
+        return vectors
+
     values, gradients = objective(start, active)
-    gradients = times(gradients, preconditioner.T)
+    gradients = times(gradients, True)
     ring = np.zeros((n, _MEMORY, size)), np.zeros((n, _MEMORY, size)), np.zeros((n, _MEMORY)), np.zeros(n, np.int64)
     state = _State(start.copy(), values, gradients, -gradients, np.ones(n), np.zeros(n, np.bool_), *ring)
     with np.errstate(invalid="ignore"):  # a trial whose gradient is not finite is rejected
         while len(active) and iteration < max_iterations:
+            parallel.checkpoint()
             iteration += 1
-            trials = _trials(state, active, times(state.directions[active], preconditioner))
+            trials = _trials(state, active, times(state.directions[active], False))
             values, gradients = objective(trials, active)
-            active = active[_advance(state, active, trials, values, times(gradients, preconditioner.T), tolerance)]
+            active = active[_advance(state, active, trials, values, times(gradients, True), tolerance)]
     return Minima(state.x, state.values, state.converged, iteration)
 
 

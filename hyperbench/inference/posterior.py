@@ -14,7 +14,7 @@ from pydantic import Field
 from hyperbench.arrays import Array, groups
 from hyperbench.inference.cross_validation import Folds, choose
 from hyperbench.inference.laplace import observed_information
-from hyperbench.inference.optimise import Minima, Minimum, Recorder, minimise_many, stop_reason
+from hyperbench.inference.optimise import Minima, Minimum, Objective, Recorder, minimise_many, stop_reason
 from hyperbench.inference.priors import WIDEST, Prior
 from hyperbench.likelihood.base import BOUND, Likelihood
 from hyperbench.plugins.contracts import Context, Draws, Estimate, Method
@@ -49,7 +49,7 @@ class Posterior:
     """A likelihood under one or more priors, with the means to find many modes side by side.
 
     priors: they may differ only in their centres and widths.
-    preconditioner: as `minimise_many` takes it. It only speeds the fits up, and by default is a guess from sizes.
+    preconditioner: as in `minimise_many`. It only speeds the fits up, and by default is a guess from sizes.
     recorder: for one fit at a time, which is then traced, and evaluated without SIMD since that is cheaper for one.
     """
 
@@ -64,18 +64,21 @@ class Posterior:
         widths = self.priors[prior].widths.clip(max=WIDEST)
         return np.concatenate([widths, np.ones(self.likelihood.size - len(widths))])
 
-    def preconditioned_at(self, x: Array, prior: int = 0) -> "Posterior":
-        """With the observed information at x, plus the precision of that prior, as the optimiser's first Hessian."""
+    def _preconditioner(self, x: Array, prior: int) -> Array:
+        """For the observed information at x plus the precision of that prior, as the optimiser's first Hessian."""
         likelihood, widths = self.likelihood, self._widths(prior)
         if likelihood.size <= _DENSE_PARAMETERS:
             eigenvalues, axes = np.linalg.eigh(observed_information(likelihood, x) * widths * widths[:, None])
-            preconditioner = np.ascontiguousarray((axes / np.sqrt(np.abs(eigenvalues) + 1)).T * widths)
-        else:  # the squared gradient under random signs has the information's diagonal as its mean
-            weights = likelihood.weights()
-            signs = np.vstack([np.zeros(len(weights)), np.random.default_rng(0).choice([-1, 1], (15, len(weights)))])
-            gradients = likelihood.evaluate_rows(np.tile(x, (len(signs), 1)), signs * np.sqrt(weights))[1]
-            preconditioner = 1 / np.sqrt(((gradients[1:] - gradients[0]) ** 2).mean(axis=0) + widths**-2)
-        return replace(self, preconditioner=preconditioner)
+            return np.ascontiguousarray((axes / np.sqrt(np.abs(eigenvalues) + 1)).T * widths)
+        # The squared gradient under random signs has the information's diagonal as its mean.
+        weights = likelihood.weights()
+        signs = np.vstack([np.zeros(len(weights)), np.random.default_rng(0).choice([-1, 1], (15, len(weights)))])
+        gradients = likelihood.evaluate_rows(np.tile(x, (len(signs), 1)), signs * np.sqrt(weights))[1]
+        return np.asarray(1 / np.sqrt(((gradients[1:] - gradients[0]) ** 2).mean(axis=0) + widths**-2))
+
+    def preconditioned_at(self, x: Array) -> "Posterior":
+        """With the first prior's preconditioner at x for all. One for each saves no time."""
+        return replace(self, preconditioner=self._preconditioner(x, 0))
 
     def modes(
         self,
@@ -97,24 +100,25 @@ class Posterior:
         which = np.zeros(n, np.intp) if which is None else which
         weights = np.tile(self.likelihood.weights(), (n, 1)) if weights is None else weights
         x, values, converged = starts.copy(), np.empty(n), np.zeros(n, np.bool_)
-        batches, spent = [(self, np.arange(n))], 0
-        while batches:
-            budget, longest = min(_FIRST_ROUND + spent // 2, self.max_iterations - spent), 0
-            for posterior, batch in batches:
-                for rows in np.array_split(batch, 1 + len(batch) // max(int(_NUMBERS_AT_ONCE // size), 8)):
-                    shift = 0.0 if shifts is None else shifts[rows]
-                    minima = posterior._minimise(x[rows], which[rows], weights[rows], shift, tolerance, budget)
-                    x[rows], values[rows], converged[rows] = minima[:3]
-                    longest = max(longest, minima.iterations)
+        shared, slow, spent = self.preconditioner, np.arange(n), 0
+        if shared is None:  # as if a record had a tenth of a unit of information on every parameter
+            shared = 1 / np.sqrt(len(self.likelihood.terms) / 10 + self._widths(which[0]) ** -2)
+        by_prior = [shared] * len(self.priors)
+        while len(slow):
+            budget = min(_FIRST_ROUND + spent // 2, self.max_iterations - spent)
+            longest = 0
+            for rows in np.array_split(slow, 1 + len(slow) // max(int(_NUMBERS_AT_ONCE // size), 8)):
+                objective = self._objective(which[rows], weights[rows], 0.0 if shifts is None else shifts[rows])
+                minima = minimise_many(objective, x[rows], [by_prior[k] for k in which[rows]], tolerance, budget)
+                x[rows], values[rows], converged[rows] = minima[:3]
+                longest = max(longest, minima.iterations)
             spent += longest
             slow = np.flatnonzero(~converged & (longest == budget) & (spent < self.max_iterations))
-            by_prior = [slow[group] for group in groups(which[slow])]
-            batches = [(self.preconditioned_at(x[rows[0]], which[rows[0]]), rows) for rows in by_prior]
+            for group in groups(which[slow]):
+                by_prior[which[slow[group[0]]]] = self._preconditioner(x[slow[group[0]]], which[slow[group[0]]])
         return Minima(x, values, converged, spent)
 
-    def _minimise(
-        self, starts: Array, which: Array, weights: Array, shifts: Array | float, tolerance: float, budget: int
-    ) -> Minima:
+    def _objective(self, which: Array, weights: Array, shifts: Array | float) -> Objective:
         likelihood, k = self.likelihood, len(self.priors[0].widths)
         widths = np.array([prior.widths for prior in self.priors])[which]
         centres = np.array([prior.centre[:k] for prior in self.priors])[which] + widths * shifts
@@ -136,15 +140,10 @@ class Posterior:
                 return values + (excess**2).sum(axis=1) / 2, gradients + excess
             return values, gradients
 
-        preconditioner = self.preconditioner
-        if preconditioner is None:  # as if a record had a tenth of a unit of information on every parameter
-            preconditioner = 1 / np.sqrt(len(likelihood.terms) / 10 + self._widths(which[0]) ** -2)
-        return minimise_many(objective, starts, preconditioner, tolerance, budget)
+        return objective
 
-    def bayesian_bootstrap(
-        self, modes: Array, rng: np.random.Generator, which: Array | None = None, prior_inflation: float = 1.0
-    ) -> Array:
-        """A posterior draw from each row of `modes`, under the prior `which` of that row.
+    def perturbations(self, n: int, rng: np.random.Generator, prior_inflation: float = 1.0) -> tuple[Array, Array]:
+        """The `weights` and `shifts` under which n `modes` are posterior draws, by the weighted Bayesian bootstrap.
 
         Each record or cluster gets an Exp(1) weight, the prior's centre is moved by a draw from the prior, and the mode
         is found again. To first order that is a draw from the Laplace approximation, and the optimiser then stops at
@@ -154,14 +153,10 @@ class Posterior:
             that were not found.
         """
         # With relatives each draw has a stream of its own, so that a small change in their weights stays small.
-        batches = (
-            [(len(modes), rng)]
-            if self.likelihood.weighting is None
-            else [(1, stream) for stream in rng.spawn(len(modes))]
-        )
+        batches = [(n, rng)] if self.likelihood.weighting is None else [(1, stream) for stream in rng.spawn(n)]
         drawn = [(self.likelihood.random_weights(*batch), self.priors[0].draw(*batch)) for batch in batches]
         weights, shifts = map(np.concatenate, zip(*drawn, strict=True))
-        return self.modes(modes, DRAW_TOLERANCE, which, weights, prior_inflation * shifts).x
+        return weights, prior_inflation * shifts
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +177,8 @@ class MapFit:
         if not (n := affordable_draws(n, self.likelihood)):
             return None
         posterior = Posterior(self.likelihood, [self.prior.for_draws()], 500).preconditioned_at(self.x)
-        points = posterior.bayesian_bootstrap(np.tile(self.x, (n, 1)), np.random.default_rng(seed))
+        weights, shifts = posterior.perturbations(n, np.random.default_rng(seed))
+        points = posterior.modes(np.tile(self.x, (n, 1)), DRAW_TOLERANCE, None, weights, shifts).x
         return as_draws(self.likelihood, points)
 
     def estimate(self, draws: Draws | None = None, **chosen: Any) -> Estimate:
@@ -216,7 +212,7 @@ def fit_map(
 
     start: by default the prior's centre.
     tolerance: stop once a step gains fewer nats than this.
-    preconditioner: as `minimise_many` takes it.
+    preconditioner: as in `minimise_many`.
     recorder: one that is already running, if the trace is to count earlier work.
     """
     recorder = recorder or Recorder()

@@ -68,6 +68,15 @@ class Lattice(Stored):
         """The index of each state, or -1."""
         return find_keys(self.keys, states)
 
+    @cached_property
+    def cells(self) -> Array:
+        """The place of each edge in a flattened (S, L) array."""
+        return np.asarray(self.src * np.intp(self.n_traits) + self.traits)
+
+    def on_edges(self, rows: Array) -> Array:
+        """The edges' values, from (S, L) ones for each state and trait."""
+        return rows.take(self.cells)
+
     def split(self, rows: Array) -> tuple[Array, Array]:
         """(S, L) next-trait probabilities, which it overwrites, as those of the edges and of any exit."""
         edges = rows[self.src, self.traits]

@@ -68,15 +68,6 @@ def total_rate(rates: Array, n: int) -> float:
 
 
 @lean_kernel
-def gain(factors: Array, rates: Array, trait: int) -> float:
-    """Make `rates` those of the state that also has this trait, whose own rate becomes 0, and return their sum."""
-    rates[trait] = 0.0
-    for j in range(len(rates)):
-        rates[j] *= factors[trait, j]
-    return total_rate(rates, len(rates))
-
-
-@lean_kernel
 def set_rates(factors: Array, state: Array, rates: Array) -> None:
     """rates[j] = factors[j, j] · Π factors[i, j], over the state's traits i ≠ j. It is exp of `log_rates`."""
     for j in range(len(rates)):
@@ -127,7 +118,10 @@ def rescale(rates: Array, total: float) -> None:
 
 @lean_kernel
 def simd_gain(rates: Array, factors: Array, row: int) -> float:
-    """`gain` for SIMD rates. They are rescaled before they can overflow, so they are known only up to a factor."""
+    """Make SIMD rates those of the state that also has the trait of this row, and return their sum.
+
+    They are rescaled before they can overflow, so they are known only up to a factor.
+    """
     blocks, sums = len(rates), like(rates, 0.0)
     for block in range(blocks):
         product = load(rates, block) * load(factors, row * blocks + block)

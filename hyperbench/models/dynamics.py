@@ -29,6 +29,8 @@ from hyperbench.observation.tree_orders import CONSTANTS as TREE_ORDERS
 from hyperbench.observation.tree_orders import inherited_orders
 from hyperbench.stored import Stored
 
+_COMPARISONS_AT_ONCE = 500_000
+
 
 class Matrix(NamedTuple):
     """Values, and the largest Monte Carlo standard error among them (0 if they are exact)."""
@@ -48,6 +50,23 @@ class Components(NamedTuple):
 def states_after(paths: Array, steps: Array) -> Array:
     """The state of each path, an (n, L) array of traits in order, after that many steps."""
     return np.asarray(np.argsort(paths, axis=1) < steps[:, None])
+
+
+def count_steps(paths: Array) -> Array:
+    """[trait, step]: how many of the (n, L) paths gain the trait at that step."""
+    n_traits = paths.shape[1]
+    return np.bincount((paths * n_traits + np.arange(n_traits)).ravel(), minlength=n_traits**2).reshape(n_traits, -1)
+
+
+def count_precedences(paths: Array) -> Array:
+    """[i, j]: how many of the (n, L) paths gain trait i before trait j. Packed bits are far quicker to count."""
+    n, n_traits = paths.shape
+    steps, counts = np.zeros((n_traits, -(-n // 64) * 64), np.int16), np.zeros((n_traits, n_traits), np.int64)
+    steps[paths, np.arange(n)[:, None]] = np.arange(n_traits, dtype=np.int16)
+    for first in range(0, n_traits, rows := max(_COMPARISONS_AT_ONCE // steps.size, 1)):
+        before = np.packbits(steps[first : first + rows, None] < steps[first:], axis=2).view(np.uint64)
+        counts[first : first + rows, first:] = np.bitwise_count(before).sum(axis=2)
+    return np.asarray(np.triu(counts, 1) + np.tril(n - counts.T, -1))
 
 
 class Dynamics(Stored, ABC):
@@ -95,14 +114,14 @@ class Dynamics(Stored, ABC):
         if n <= DENSE:
             return Matrix(self.dense_flux().T @ (whole_cube(n).steps[:, None] == np.arange(n)))
         paths = self.simulated_paths()
-        return _frequencies(np.bincount((paths * n + np.arange(n)).ravel(), minlength=n * n), paths)
+        return _frequencies(count_steps(paths), paths)
 
     def precedence(self) -> Matrix:
         """[i, j]: the probability that trait i comes before trait j."""
         if self.n_traits <= DENSE:
             return Matrix(whole_cube(self.n_traits).states().T @ self.dense_flux())
-        steps = np.argsort(self.simulated_paths(), axis=1).astype(np.int16)
-        return _frequencies(np.array([(column[:, None] < steps).sum(axis=0) for column in steps.T]), steps)
+        paths = self.simulated_paths()
+        return _frequencies(count_precedences(paths), paths)
 
     def follows(self) -> Matrix:
         """[i, j]: the probability that trait j comes directly after trait i."""
@@ -111,10 +130,10 @@ class Dynamics(Stored, ABC):
             paths = self.simulated_paths()
             return _frequencies(np.bincount((paths[:, :-1] * n + paths[:, 1:]).ravel(), minlength=n**2), paths)
         cube, parts = whole_cube(n), self.components(2 ** max(4, 18 - n))
-        total = np.zeros((n, n))
+        total, cells = np.zeros((n, n)), cube.dst * np.intp(n) + cube.traits
         for chain, weight in zip(parts.chains, parts.weights, strict=True):
             arriving = np.zeros((cube.n_states, n))
-            arriving[cube.dst, cube.traits] = chain.dense_flux()[cube.src, cube.traits]
+            arriving.put(cells, cube.on_edges(chain.dense_flux()))
             total += weight * arriving.T @ chain.next_probabilities(cube.states())
         return Matrix(total, 0.0 if parts.whole else 0.5 / len(parts.chains) ** 0.5)
 
@@ -252,6 +271,17 @@ class Chain(Dynamics):
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.next_probabilities(states)))
 
+    def event_chances(self, states: Array, effects: Array) -> tuple[Array, Array]:
+        """On a clock: the (n, L) chances that each trait comes next, and the (n,) that the record is taken first.
+
+        effects: (L,), how having each trait changes the log rate of being observed.
+        """
+        log_rates, observing = self.log_rates(states), states @ effects
+        top = np.maximum(log_rates.max(axis=1), observing)
+        rates, observing = np.exp(log_rates - top[:, None]), np.exp(observing - top)
+        totals = rates.sum(axis=1) + observing
+        return rates / totals[:, None], observing / totals
+
     def nearest_rates(self) -> NearestRates:
         """An L² model like it, whose paths are sampled and reweighted where records are too heavy to sum over."""
         return NearestRates(np.zeros((self.n_traits,) * 2))
@@ -269,7 +299,7 @@ class Chain(Dynamics):
     def dense_flux(self) -> Array:
         cube = whole_cube(self.n_traits)
         rows = self.next_probabilities(cube.states())
-        return np.asarray(rows * cube.reach(rows[cube.src, cube.traits])[:, None])
+        return np.asarray(rows * cube.reach(cube.on_edges(rows))[:, None])
 
     def _next_rows(self, states: Array) -> Array:
         """`next_probabilities`, computed once for each distinct state."""

@@ -22,7 +22,7 @@ def log_reaches(chains: Sequence[Chain], states: Array) -> Array:
     if 20 * estimate_size(states)[0] * n_traits * len(chains) <= _REACH_OPERATIONS:
         lattice = Lattice.below(states)
         below, wanted = lattice.states(), lattice.find(states)
-        edges = (lattice.split(chain.next_probabilities(below))[0] for chain in chains)
+        edges = (lattice.on_edges(chain.next_probabilities(below)) for chain in chains)
         with np.errstate(divide="ignore"):
             return np.log([lattice.reach(p)[wanted] for p in edges])
     n_paths = int(np.clip(_SAMPLED_STEPS / (len(chains) * max(states.sum(), 1)), 1, 500))

@@ -4,20 +4,22 @@ These are the rates of HyperTraPS and of mutual hazard networks. `Rates` is one 
 `MeanRates` their average as one chain, and `DepartingRates` a model from which a few states depart.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy
 
-from hyperbench.arrays import Array
+from hyperbench.arrays import Array, unpack
 from hyperbench.histories.model import NearestRates
 from hyperbench.kernels import guided
 from hyperbench.kernels.compile import kernel, lean_kernel
 from hyperbench.kernels.lanes import WIDTH, across, like, load, store
 from hyperbench.kernels.lattice import find_keys, whole_cube
-from hyperbench.kernels.rates import gain, log_rates, pick, set_relative_rates, total_rate
+from hyperbench.kernels.rates import log_rates
 from hyperbench.models.dynamics import Chain, Matrix
 from hyperbench.models.mixture import Mixture
+from hyperbench.models.rate_loops import Departures, event_chances, finish_paths, multiplies_safely
 from hyperbench.models.rules import Rules
 from hyperbench.observation.base import Observation
 
@@ -39,7 +41,8 @@ def _sample_paths(thetas: Array, n: int, rng: np.random.Generator) -> Array:
         return rng.permutation(np.argsort(-logits - rng.gumbel(size=logits.shape), axis=1))
     paths, taken = np.empty((n, thetas.shape[-1]), np.int64), np.zeros(n, np.int64)
     for theta, its_paths in zip(thetas, np.split(paths, np.searchsorted(draws, range(1, len(thetas)))), strict=True):
-        finish_paths(theta[None], its_paths, taken, rng)
+        if len(its_paths):
+            finish_paths(theta[None], its_paths, taken[: len(its_paths)], rng)
     return rng.permutation(paths)
 
 
@@ -91,7 +94,20 @@ class Rates(Chain):
     def next_probabilities(self, states: Array) -> Array:
         if self.is_uniform:
             return np.asarray(~states / np.maximum((~states).sum(axis=1, keepdims=True), 1))
+        if self.by_products():
+            return event_chances(self.theta, None, Departures.none(self.n_traits), states)[0]
         return normalised(self.log_rates(states))
+
+    def by_products(self, effects: Array | None = None) -> bool:
+        """Whether the kernel, which spares the exponentials, can take this model and has anything to gain."""
+        if self.rules is not None or _independent(self.theta[None], None):
+            return False
+        return multiplies_safely(self.theta, effects)
+
+    def event_chances(self, states: Array, effects: Array) -> tuple[Array, Array]:
+        if self.by_products(effects):
+            return event_chances(self.theta, effects, Departures.none(self.n_traits), states)
+        return super().event_chances(states, effects)
 
     def sample_paths(self, n: int, rng: np.random.Generator) -> Array:
         return _sample_paths(self.theta[None], n, rng) if self.rules is None else super().sample_paths(n, rng)
@@ -211,16 +227,25 @@ class DepartingRates(Chain):
     def nearest_rates(self) -> NearestRates:
         return self.base.nearest_rates()._replace(same=False)
 
+    @cached_property
+    def _table(self) -> Departures:
+        return Departures.of(unpack(self.keys, self.n_traits), self.departures)
+
     def next_probabilities(self, states: Array) -> Array:
+        if self.base.by_products():
+            return event_chances(self.base.theta, None, self._table, states)[0]
         return normalised(self.log_rates(states))
 
+    def event_chances(self, states: Array, effects: Array) -> tuple[Array, Array]:
+        if self.base.by_products(effects):
+            return event_chances(self.base.theta, effects, self._table, states)
+        return super().event_chances(states, effects)
+
     def sample_paths(self, n: int, rng: np.random.Generator) -> Array:
-        """Past the heaviest state that departs, the base's kernel is far quicker."""
         if self.base.rules is not None:
             return super().sample_paths(n, rng)
-        heaviest = np.bitwise_count(self.keys).sum(axis=1).max()
-        paths, taken = self._begin_paths(n, rng, lambda states: states.sum(axis=1) <= heaviest)
-        self.base.finish_paths(paths, taken, rng)
+        paths = np.empty((n, self.n_traits), np.int64)
+        finish_paths(self.base.theta[None], paths, np.zeros(n, np.int64), rng, self._table)
         return paths
 
 
@@ -269,31 +294,3 @@ def _cube_sums(factors: Array, share: Array, ptr: Array, traits: Array, ordering
             store(reach, s | 1 << j, load(reach, s | 1 << j) + onward)
             if len(flux):
                 flux[s, j] += across(onward * load(share, 0))
-
-
-@lean_kernel
-def _finish_paths(
-    thetas: Array, factors: Array, paths: Array, taken: Array, scratch: tuple[Array, ...], rng: np.random.Generator
-) -> None:
-    """The loop of `finish_paths`. Choosing one θ afresh at each step is the same as stepping by their mean."""
-    (rates, totals, present), n_traits = scratch, paths.shape[1]
-    for i in range(len(paths)):
-        present[:], gained = False, -1
-        for step in range(taken[i]):
-            present[paths[i, step]] = True
-        for step in range(taken[i], n_traits):
-            for m in range(len(thetas)):
-                totals[m] = gain(factors[m], rates[m], gained) if gained >= 0 else 0.0
-                if not 1e-100 < totals[m] < 1e100:  # at a path's first step, or before a product overflows
-                    set_relative_rates(thetas[m], present, rates[m])
-                    totals[m] = total_rate(rates[m], n_traits)
-            chosen = int(rng.random() * len(thetas))
-            gained = paths[i, step] = pick(rates[chosen], rng.random() * totals[chosen])
-            present[gained] = True
-
-
-def finish_paths(thetas: Array, paths: Array, taken: Array, rng: np.random.Generator) -> None:
-    """Fill paths[i, taken[i]:], stepping by the mean of the next-trait probabilities of an (M, L, L) stack of θ."""
-    scratch = np.empty(thetas.shape[:2]), np.empty(len(thetas)), np.empty(paths.shape[1], np.bool_)
-    with np.errstate(over="ignore"):
-        _finish_paths(thetas, np.exp(thetas), paths, taken, scratch, rng)

@@ -15,7 +15,6 @@ from hyperbench.data.records import Records
 from hyperbench.errors import TooLarge
 from hyperbench.histories import histories
 from hyperbench.histories.model import ANNEALING, NearestRates, PathModel
-from hyperbench.kernels.lattice import DENSE
 from hyperbench.stored import Stored
 from hyperbench.trellis.build import compile_records, exact_cost, light_records
 from hyperbench.trellis.trellis import Trellis, order_posteriors
@@ -60,6 +59,8 @@ class Process(Protocol):
     def next_probabilities(self, states: Array) -> Array: ...
 
     def log_rates(self, states: Array) -> Array: ...
+
+    def event_chances(self, states: Array, effects: Array) -> tuple[Array, Array]: ...
 
     def nearest_rates(self) -> NearestRates: ...
 
@@ -110,12 +111,11 @@ class Runs(NamedTuple):
 class Scoring:
     """Records that are being scored, with the work that the chains of a mixture share.
 
-    exact_counts: up to so many traits, the chance of a number of traits is summed exactly, and not simulated.
     most_seconds: that sampling may take for one chain.
     """
 
-    def __init__(self, records: Records, exact_counts: int = DENSE, most_seconds: float = np.inf) -> None:
-        self.records, self.exact_counts, self.most_seconds = records, exact_counts, most_seconds
+    def __init__(self, records: Records, most_seconds: float = np.inf) -> None:
+        self.records, self.most_seconds = records, most_seconds
         self.rng = np.random.default_rng(0)
         self._splits: dict[tuple[bool, ...], Split] = {}
 

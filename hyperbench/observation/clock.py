@@ -9,10 +9,12 @@ from hyperbench.arrays import Array, choose
 from hyperbench.data.noise import NO_NOISE, Noise
 from hyperbench.data.records import UNKNOWN, Records, Snapshots
 from hyperbench.histories.model import ANNEALING, NearestRates, PathModel
-from hyperbench.kernels.lattice import Lattice, whole_cube
+from hyperbench.kernels.lattice import DENSE, Lattice, whole_cube
 from hyperbench.observation.base import SAMPLE_SIZES, PathObservation, Process, Scoring
 from hyperbench.observation.step import ByStep
 from hyperbench.trellis.trellis import Trellis
+
+_LEAST_CHANCE = 1e-260  # of a simulated event, so that some particles go on even where the rules leave no way
 
 
 class OnClock(PathObservation):
@@ -28,6 +30,9 @@ class OnClock(PathObservation):
     def __init__(self, noise: Noise = NO_NOISE, effects: Array | None = None) -> None:
         self.noise, self.effects = noise, effects
 
+    def _effects(self, n_traits: int) -> Array:
+        return np.zeros(n_traits) if self.effects is None else self.effects
+
     def _log_observing(self, states: Array) -> Array:
         return np.zeros(len(states)) if self.effects is None else np.asarray(states @ self.effects)
 
@@ -41,28 +46,18 @@ class OnClock(PathObservation):
 
     def _edges_and_stops(self, chain: Process, lattice: Lattice) -> tuple[Array, Array]:
         """The chances of each edge of the lattice, and of being observed in each of its states."""
-        states = lattice.states()
-        log_rates = chain.log_rates(states)
-        observing = self._log_observing(states)
-        top = np.maximum(log_rates.max(axis=1), observing)
-        rates, observing = np.exp(log_rates - top[:, None]), np.exp(observing - top)
-        totals = rates.sum(axis=1) + observing
-        return rates[lattice.src, lattice.traits] / totals[lattice.src], observing / totals
+        gains, stops = chain.event_chances(lattice.states(), self._effects(chain.n_traits))
+        return lattice.on_edges(gains), stops
 
     def parameters(self, chain: Process, trellis: Trellis) -> Array:
         return trellis.parameters(*self._edges_and_stops(chain, trellis.lattice), self.noise)
 
     def path_model(self, rates: NearestRates, records: Records) -> PathModel:
-        effects = np.zeros(records.n_traits) if self.effects is None else self.effects
-        return PathModel(rates.theta, rates.rules, self.noise, effects)
+        return PathModel(rates.theta, rates.rules, self.noise, self._effects(records.n_traits))
 
     def event_log_probabilities(self, chain: Process, states: Array, gained: Array) -> Array:
-        events = self._log_events(chain, states)
+        events = np.c_[chain.log_rates(states), self._log_observing(states)]
         return np.asarray(events[np.arange(len(states)), gained] - scipy.special.logsumexp(events, axis=1))
-
-    def _log_events(self, chain: Process, states: Array) -> Array:
-        """(n, L + 1): the log rates of the traits, and last that of being observed."""
-        return np.asarray(np.c_[chain.log_rates(states), self._log_observing(states)])
 
     def log_count_probabilities(self, chain: Process, most: int, exact: bool) -> Array:
         """(batches, most + 1): the probability that a snapshot truly has so many traits. It is summed, or simulated.
@@ -79,18 +74,16 @@ class OnClock(PathObservation):
         states, counts = np.zeros((n_batches * n_paths, chain.n_traits), np.bool_), np.empty((n_batches, most + 1))
         reached = np.zeros(n_batches)
         for count in range(most + 1):
-            events = self._log_events(chain, states)
-            events = np.exp((events - events.max(axis=1, keepdims=True)).clip(-600))
-            events[:, :-1] *= ~states
-            leaving = events[:, :-1].sum(axis=1)
-            stops, goes = (np.array([events[:, -1], leaving]) / (leaving + events[:, -1])).reshape(2, n_batches, -1)
+            gains, stops = chain.event_chances(states, self._effects(chain.n_traits))
+            gains = np.maximum(gains, _LEAST_CHANCE * ~states)
+            stops, goes = np.reshape([stops.clip(_LEAST_CHANCE), gains @ np.ones(chain.n_traits)], (2, n_batches, -1))
             counts[:, count] = reached + np.log(stops.mean(axis=1))
             if count < most:
                 reached += np.log(goes.mean(axis=1))
                 shares = (goes / goes.sum(axis=1, keepdims=True)).cumsum()
                 kept = np.searchsorted(shares[:-1], (np.arange(len(states)) + rng.random()) / n_paths)
                 states = states[kept]
-                states[np.arange(len(states)), choose(events[kept, :-1], rng)] = True
+                states[np.arange(len(states)), choose(gains[kept], rng)] = True
         return counts
 
     def scores(self, chain: Process, scoring: Scoring) -> Array:
@@ -102,7 +95,7 @@ class OnClock(PathObservation):
         if not isinstance(records, Snapshots):
             return ByStep(self.noise).scores(chain, scoring)
         most = n if self.noise.misses else int((records.states != 0).sum(axis=1).max())
-        by_count = self.log_count_probabilities(chain, most, n <= scoring.exact_counts)
+        by_count = self.log_count_probabilities(chain, most, n <= DENSE)
         by_count[np.isinf(by_count)] = -700  # its states are impossible, and must stay so when divided by it
         recorded, gaps = by_count, (records.states == UNKNOWN).any(axis=1)
         if self.noise:

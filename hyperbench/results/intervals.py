@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, evenly
 from hyperbench.kernels.lattice import whole_cube
-from hyperbench.models.dynamics import Dynamics
+from hyperbench.models.dynamics import Dynamics, count_precedences, count_steps
 
 ENDS = (0.025, 0.975)  # the quantiles of an interval
 _EXACT_TRAITS = 12  # past this each replicate is summarised from sampled paths, whose noise widens an interval a little
+_FEWEST_SHARED_TRAITS = 11  # with fewer, most of the time is spent in Python, where threads wait for each other
 _OPERATIONS = 4e9  # for sampling the paths of all the replicates
 _NUMBERS = 2e7  # in one stack of the replicates' matrices
 # The mean of skewed probabilities can lie beyond their interval by as much as a tail's mass, 0.025. Simulated paths
@@ -33,24 +34,27 @@ def affordable(replicates: Sequence[Dynamics]) -> list[Dynamics]:
 
 def summarise_each(replicates: Sequence[Dynamics], among: Array | None = None) -> Summaries:
     """among: the indices of the traits whose order is wanted. By default, all."""
-    n, rng = replicates[0].n_traits, np.random.default_rng(0)
-    among = np.arange(n) if among is None else among
-    matrices = np.empty((2, len(replicates), len(among), len(among)))
-    if n <= _EXACT_TRAITS:
-        states = whole_cube(n).states()[:, among].astype(np.float64)
-        steps = (states.sum(axis=1)[:, None] == np.arange(len(among))).astype(np.float64)
-        for k, replicate in enumerate(replicates):
-            flux = replicate.dense_flux()[:, among]
-            matrices[:, k] = flux.T @ steps, states.T @ flux
-        return Summaries(*matrices)
+    n = replicates[0].n_traits
+    kept = np.arange(n) if among is None else among
+    matrices = np.empty((2, len(replicates), len(kept), len(kept)))
     n_paths = int(np.clip(_OPERATIONS / len(replicates) / n**2, 100, 2000))
-    with progress.phase("Simulating each draw's orderings", len(replicates)) as step:
-        for k, replicate in enumerate(replicates):
-            steps = np.argsort(restricted(replicate.sample_paths(n_paths, rng), among), axis=1).astype(np.int16)
-            matrices[0, k] = [np.bincount(column, minlength=len(among)) for column in steps.T]
-            matrices[1, k] = [(column[:, None] < steps).sum(axis=0) for column in steps.T]
-            step()
-    return Summaries(*matrices / n_paths)
+    if n <= _EXACT_TRAITS:
+        states = whole_cube(n).states()[:, kept]
+        steps_and_states = np.c_[states.sum(axis=1)[:, None] == np.arange(len(kept)), states].astype(np.float64)
+
+    def summarise(k: int) -> None:
+        if n <= _EXACT_TRAITS:
+            by_step, by_trait = np.split((steps_and_states.T @ replicates[k].dense_flux())[:, kept], 2)
+            matrices[:, k] = by_step.T, by_trait
+        else:
+            paths = replicates[k].sample_paths(n_paths, np.random.default_rng(k))
+            paths = paths if among is None else restricted(paths, among)
+            matrices[:, k] = count_steps(paths) / n_paths, count_precedences(paths) / n_paths
+        step()
+
+    with progress.phase("Working out each draw's orderings", len(replicates)) as step:
+        parallel.map(summarise, range(len(replicates)), None if n >= _FEWEST_SHARED_TRAITS else 1)
+    return Summaries(*matrices)
 
 
 def restricted(paths: Array, traits: Array) -> Array:

@@ -106,7 +106,7 @@ def test_best_paths_equal_enumeration(dynamics, start):
 
 
 def test_a_narrow_beam_admits_it():
-    assert not best_paths(Rates.uniform(N), 1, beam=2).proven
+    assert not best_paths(Rates.uniform(17), 1, beam=2).proven
 
 
 def test_storage_keeps_everything(dynamics):

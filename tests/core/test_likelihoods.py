@@ -106,9 +106,9 @@ def test_many_minima_are_found_side_by_side():
             [rosen_der(each) for each in x - centres[rows]]
         )
 
-    found = minimise_many(objective, centres + 0.5, np.full(4, 0.1), 1e-12, 500)
+    found = minimise_many(objective, centres + 0.5, [np.full(4, 0.1)] * 5 + [np.eye(4) / 20] * 4, 1e-12, 500)
     assert found.converged.all() and found.x == pytest.approx(centres + 1, abs=1e-4)
-    assert not minimise_many(objective, centres + 0.5, np.eye(4), 1e-12, 3).converged.any()
+    assert not minimise_many(objective, centres + 0.5, [np.eye(4)] * 9, 1e-12, 3).converged.any()
 
 
 @given(brute.cases())

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from hyperbench import ByStep, Chain, OnClock, Rates
+from hyperbench.arrays import pack
 from hyperbench.histories.model import PathModel, by_event, rows_of_rates
 from hyperbench.kernels import guided, rates
+from hyperbench.kernels.lattice import whole_cube
 from hyperbench.kernels.rates import log_rates
-from hyperbench.models.rates import MeanRates
+from hyperbench.models.rates import DepartingRates, MeanRates
 
 N = 11  # more than one SIMD block, and no multiple of four
 THETA = np.random.default_rng(0).normal(0, 0.7, (N, N))
@@ -27,12 +30,10 @@ def test_the_plain_rates_are_the_definition(theta):
 
 def test_gains_keep_the_plain_rates_in_both_layouts():
     expected = np.exp(log_rates(THETA, STATES)) * ~STATES
-    scalar, relative, simd = expected[0].copy(), np.empty(N), rows_of_rates(1, N) + 1
+    relative, simd = np.empty(N), rows_of_rates(1, N) + 1
     factors = PathModel(THETA, effects=EFFECTS).compiled().factors
     rates.simd_gain(simd, factors, N)
     for trait, state, row in zip(ORDER[:-1], STATES[1:], expected[1:], strict=False):
-        assert rates.gain(np.exp(THETA), scalar, trait) == pytest.approx(row.sum())
-        assert scalar == pytest.approx(row)
         rates.set_relative_rates(THETA, state, relative)
         assert relative == pytest.approx(row / row.max())
         events = np.r_[row, np.exp(state @ EFFECTS)]
@@ -57,6 +58,31 @@ def test_compiled_paths_step_by_the_mean_of_the_plain_probabilities():
     assert np.bincount(paths[:, 3] * N + paths[:, 4], minlength=N * N) / len(paths) == pytest.approx(
         both.ravel(), abs=0.01
     )
+
+
+def departing_along_the_order():
+    kept = STATES[[0, 1, 2, 6]]
+    return DepartingRates(Rates(THETA), pack(kept), np.random.default_rng(4).normal(0, 1.5, kept.shape))
+
+
+@pytest.mark.parametrize("chain", [Rates(THETA), Rates(200 * THETA), departing_along_the_order()])
+def test_compiled_chances_are_the_plain_ones_in_any_order_of_states(chain):
+    states = np.r_[whole_cube(N).states(), STATES[::-1], STATES[:1], np.random.default_rng(5).random((50, N)) < 0.5]
+    gains, stops = chain.event_chances(states, EFFECTS)
+    expected = softmax(np.c_[chain.log_rates(states), states @ EFFECTS], axis=1)
+    np.testing.assert_allclose(np.c_[gains, stops], expected, rtol=1e-10, atol=1e-300)
+    going_on = ~states.all(axis=1)
+    rows = chain.next_probabilities(states)
+    np.testing.assert_allclose(rows[going_on], softmax(chain.log_rates(states[going_on]), axis=1), rtol=1e-10)
+    assert not rows[~going_on].any()
+
+
+@pytest.mark.parametrize("chain", [Rates(THETA), Rates(200 * THETA), departing_along_the_order()])
+def test_compiled_paths_have_the_exact_ordering(chain):
+    paths = chain.sample_paths(40_000, np.random.default_rng(0))
+    assert (np.sort(paths, axis=1) == np.arange(N)).all()
+    shares = np.array([(paths == trait).mean(axis=0) for trait in range(N)])
+    assert shares == pytest.approx(chain.ordering().values, abs=0.01)
 
 
 def test_bundles_of_one_path_are_the_plain_guided_paths():

@@ -71,7 +71,6 @@ class Constants:
     # Limits on size. The cost is that of `ExactLikelihood`.
     cost_for_three_candidates: float = 3e5  # past it only the first three spreads are tried, and no departures
     departures: tuple[int, int] = (200, 800)  # one for every four records, within these bounds
-    exactly_scored_traits: int = 12  # past this, folds are scored on a clock with simulated counts
 
     def log_prior_of_influences(self, spread: Array | float) -> Array:
         """Of a candidate whose influences have this spread: log-normal, with a variance of one half."""
@@ -134,12 +133,12 @@ def _departing_states(likelihood: ExactLikelihood, x: Array, n_records: float) -
 
 
 class Search:
-    """Fits and cross-validates the candidates for some records."""
+    """Fits and cross-validates the candidates for some records. It is for one thread, since scoring has a state."""
 
     def __init__(self, records: Records, folds: Folds, max_iterations: int) -> None:
         self.records, self.folds, self.max_iterations = records, folds, max_iterations
         distinct, number = records.distinct()
-        self._scoring = Scoring(distinct, CONSTANTS.exactly_scored_traits)
+        self._scoring = Scoring(distinct)
         weights = record_weights(records)
         self._held_out_counts = [
             np.bincount(number[held], weights[held], distinct.n_records) for held in folds.held_out

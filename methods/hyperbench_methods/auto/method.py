@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import derive_seed
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Phylogeny, Records, Series, Snapshots
@@ -19,7 +19,7 @@ from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.observation.tree import Root
 from hyperbench.plugins.contracts import Context, Estimate, Method
 from hyperbench_methods.auto import covariates, sampled
-from hyperbench_methods.auto.candidates import CONSTANTS, Search, average
+from hyperbench_methods.auto.candidates import CONSTANTS, Candidate, Search, average
 from hyperbench_methods.mk.method import Mk
 from hyperbench_methods.pairwise import RidgeMethod
 
@@ -124,8 +124,9 @@ class Auto(RidgeMethod, AnyWidth):
         ways = ways if self.sampling == "auto" else [self.sampling]
         families = [RateFamily(way, self.noise, self.rules(records)) for way in ways]
         plain = records if records.covariates is None else replace(records, covariates=None)
-        whole, influence_spread = self._fit_whole(plain, families, context)
-        return covariates.fit(records, families, whole, influence_spread, self.draws, self.max_iterations, context)
+        with parallel.sharing(context.threads):
+            whole, spread = self._fit_whole(plain, families, context)
+            return covariates.fit(records, families, whole, spread, self.draws, self.max_iterations, context)
 
     def _fit_whole(self, records: Records, families: list[RateFamily], context: Context) -> tuple[Estimate, float]:
         """The fit without covariates, and the spread of the influences that it favours."""
@@ -147,20 +148,22 @@ class Auto(RidgeMethod, AnyWidth):
 
     def _fit_exactly(self, records: Records, families: list[RateFamily], context: Context) -> tuple[Estimate, float]:
         by_step = self.rate_likelihood(records)  # it also refuses records that the constraints rule out
-        likelihoods = [
-            by_step if family.sampling == "step" else ExactLikelihood(records, family, self.max_edges)
-            for family in families
-        ]
-        search, by_sampling = Search(records, Folds(records, self.folds, context.seed), self.max_iterations), {}
-        with progress.phase("Fitting the candidates", 2 * len(likelihoods)) as step:
-            for likelihood in likelihoods:
-                pairwise = search.pairwise(likelihood, self.penalty, derive_seed(context.seed, "starts"))
-                step()
-                departing = search.with_departures(pairwise, self.strength)
-                if self.strength and not departing:
-                    raise Refusal("with so many traits no state departs from the L² model, so leave out `strength`")
-                by_sampling[str(likelihood.family.sampling)] = pairwise + departing
-                step()
+        folds = Folds(records, self.folds, context.seed)
+
+        def fit_candidates(family: RateFamily) -> list[Candidate]:
+            likelihood = by_step if family.sampling == "step" else ExactLikelihood(records, family, self.max_edges)
+            search = Search(records, folds, self.max_iterations)
+            pairwise = search.pairwise(likelihood, self.penalty, derive_seed(context.seed, "starts"))
+            step()
+            departing = search.with_departures(pairwise, self.strength)
+            if self.strength and not departing:
+                raise Refusal("with so many traits no state departs from the L² model, so leave out `strength`")
+            step()
+            return pairwise + departing
+
+        with progress.phase("Fitting the candidates", 2 * len(families)) as step:
+            fitted = parallel.map(fit_candidates, families)
+        by_sampling = {str(family.sampling): listed for family, listed in zip(families, fitted, strict=True)}
         averaged = average(by_sampling)
         candidates = [candidate for listed in by_sampling.values() for candidate in listed]
         converged = bool(np.concatenate([candidate.converged for candidate in candidates])[averaged.weights > 0].all())
