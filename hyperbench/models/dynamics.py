@@ -4,9 +4,11 @@ The simplest is a `Chain`: a Markov chain on the hypercube, which carries the wa
 """
 
 import copy
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, Self
+from functools import lru_cache
+from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 import scipy
@@ -105,8 +107,7 @@ class Dynamics(Stored, ABC):
 
     def simulated_paths(self) -> Array:
         """The same large sample of paths at every call."""
-        n = int(np.clip(1_000_000 // self.n_traits, 2_000, 20_000))
-        return self.sample_paths(n, np.random.default_rng(0))
+        return _simulated_paths(weakref.ref(self)).astype(np.int64)
 
     def ordering(self) -> Matrix:
         """[trait, step]: the probability that the trait is gained at that step."""
@@ -232,6 +233,14 @@ class Dynamics(Stored, ABC):
                 batches = np.logaddexp(batches, batches_of(chain, scoring) + np.log(weight))
                 step()
         return Matrix(*pooled(batches))
+
+
+@lru_cache(maxsize=1)  # a fit's summary, tables and report all want them
+def _simulated_paths(reference: weakref.ref[Dynamics]) -> Array:
+    """The reference is weak, so that the cache keeps no large model alive."""
+    dynamics = cast(Dynamics, reference())
+    n = int(np.clip(1_000_000 // dynamics.n_traits, 2_000, 20_000))
+    return dynamics.sample_paths(n, np.random.default_rng(0)).astype(np.int16)
 
 
 def _order_chances(chain: "Chain", scoring: Scoring, queries: Array, share: float) -> Array:

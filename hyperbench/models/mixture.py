@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hyperbench import parallel
 from hyperbench.arrays import Array, pack
 from hyperbench.histories.histories import pooled
 from hyperbench.kernels.lattice import DENSE, Lattice, estimate_size
@@ -12,22 +13,27 @@ from hyperbench.models.dynamics import Chain, Components, Dynamics
 from hyperbench.observation.base import Scoring
 
 _REACH_OPERATIONS, _SAMPLED_STEPS = 1e9, 1.5e6  # that exact sums may take, and otherwise guided paths
+_REACH_CELLS = 2.5e6  # the most states times traits of an exact sum, which takes 30 bytes for each
 _LEAST_REACH = 1e-280  # a sum of fluxes below this has lost its precision
 _ORDER_CHAINS = 64  # the most from which the order of a record's traits is computed
 
 
 def log_reaches(chains: Sequence[Chain], states: Array) -> Array:
     """(chains, n): the log probability that each chain passes each state. It is sampled where the sum is too dear."""
-    n_traits = states.shape[1]
-    if 20 * estimate_size(states)[0] * n_traits * len(chains) <= _REACH_OPERATIONS:
+    n_cells = estimate_size(states)[0] * states.shape[1]
+    if n_cells <= _REACH_CELLS and 20 * n_cells * len(chains) <= _REACH_OPERATIONS:
         lattice = Lattice.below(states)
         below, wanted = lattice.states(), lattice.find(states)
-        edges = (lattice.on_edges(chain.next_probabilities(below)) for chain in chains)
+        reaches = parallel.map(
+            lambda chain: lattice.reach(lattice.on_edges(chain.next_probabilities(below)))[wanted], chains
+        )
         with np.errstate(divide="ignore"):
-            return np.log([lattice.reach(p)[wanted] for p in edges])
+            return np.log(reaches)
     n_paths = int(np.clip(_SAMPLED_STEPS / (len(chains) * max(states.sum(), 1)), 1, 500))
     starts = np.zeros_like(states)  # common random numbers steady the ratios between the chains
-    return np.array([chain.sampled_log_reach(starts, states, n_paths, np.random.default_rng(0)) for chain in chains])
+    return np.array(
+        parallel.map(lambda chain: chain.sampled_log_reach(starts, states, n_paths, np.random.default_rng(0)), chains)
+    )
 
 
 def shares_given(log_likelihoods: Array, weights: Array) -> Array:

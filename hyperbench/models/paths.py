@@ -1,19 +1,24 @@
 """The main routes through a model: its most probable paths, by beam search, and the edges with the most flux."""
 
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
-from hyperbench.arrays import Array, distinct_rows, pack
+from hyperbench import parallel
+from hyperbench.arrays import Array, distinct_rows, groups, pack
+from hyperbench.data.orders import NO_ORDERS, rows_of
 from hyperbench.kernels.lattice import DENSE, whole_cube
 from hyperbench.models.dynamics import Chain, Components, Dynamics, states_after
 from hyperbench.models.mixture import log_reaches, shares_given
-from hyperbench.models.rules import Rules
 
-_MIXTURE_NUMBERS = 2e7  # that a search through a mixture may hold at once
+_MIXTURE_NUMBERS = 5e5  # of all the chains through which a mixture is searched, for a narrow beam or for the cube
 _MOST_CHAINS = 4000  # by which the paths that it finds are weighed
+_NARROW_BEAM = 32  # for each path that is wanted
+# A wide beam times L² and the chains: on a small cube, where it is likely to end in a proof, and on a large one.
+_PROVING_NUMBERS, _WIDE_NUMBERS = 2e7, 2e6
+_TIE = 1e-9  # nats within which two paths are equally probable
 EVERY_EDGE = 14  # up to this many traits, no edge is left out
 
 
@@ -26,132 +31,164 @@ class Paths(NamedTuple):
 
 
 def best_paths(
-    dynamics: Dynamics,
-    k: int = 1,
-    start: Array | None = None,
-    end: Array | None = None,
-    beam: int = 0,
-    rules: Rules | None = None,
+    dynamics: Dynamics, k: int = 1, start: Array | None = None, end: Array | None = None, beam: int = 0
 ) -> Paths:
     """The k most probable ways on to the state `end`, given that a path is in `start`. By default, whole paths.
 
     At most `beam` partial paths survive a step. The result is proven if none that was dropped could have beaten
-    the k-th found. By default the beam widens if that fails, and for one chain it then holds up to `DENSE` traits.
-    rules: only ways that keep to them are searched, such as those that agree with a record's orders.
+    the k-th found. By default the beam widens if that fails, and for one chain it then holds up to `DENSE` steps.
     """
     n = dynamics.n_traits
     start = np.zeros(n, np.bool_) if start is None else start
     end = np.ones(n, np.bool_) if end is None else end
-    if isinstance(dynamics, Chain):
-        search = partial(_through_chain, dynamics, k, start, end, rules)
-        widest = 13_000 * k if (end & ~start).sum() <= DENSE else 2_000_000 // n**2
-    else:
-        mixture = _MixtureSearch(dynamics, start, end)
-        search, widest = partial(mixture.search, k, rules), mixture.widest
-    paths = search(beam or 32 * k)
-    return paths if beam or paths.proven or widest <= 32 * k else search(widest)
+    search = BeamSearch(dynamics, start[None], end[None])
+    (paths,), n_chains = search.best(k, beam or _NARROW_BEAM * k), len(search.parts.chains)
+    widest = int((_PROVING_NUMBERS if n <= DENSE else _WIDE_NUMBERS) // (n_chains * n * n))
+    widest = 13_000 * k if n_chains == 1 and (end & ~start).sum() <= DENSE else widest
+    if beam or paths.proven or widest <= _NARROW_BEAM * k or not search.parts.whole:
+        return paths
+    return search.best(k, widest)[0]
 
 
-def _through_chain(chain: Chain, k: int, start: Array, end: Array, rules: Rules | None, beam: int) -> Paths:
-    """The list Viterbi algorithm, with k survivors a state. A path only loses probability as it grows."""
-    states, scores, traits = start[None], np.zeros(1), np.zeros((1, 0), np.int64)
-    best_dropped = -np.inf
-    for _ in range(int((end & ~start).sum())):
-        first, inverse = distinct_rows(states)
-        rows = chain.next_probabilities(states[first])[inverse] * (end & rules.permits(states) if rules else end)
-        parent, gained = np.nonzero(rows)
-        scores = scores[parent] + np.log(rows[parent, gained])
-        if len(scores) > 4 * beam and (end & ~start).sum() > DENSE:  # spare the sorting of hopeless ones
-            ranked = np.argpartition(-scores, 4 * beam)
-            best_dropped, kept = max(best_dropped, scores[ranked[4 * beam]]), ranked[: 4 * beam]
-            parent, gained, scores = parent[kept], gained[kept], scores[kept]
-        states = states[parent]
-        states[np.arange(len(parent)), gained] = True
-        state = distinct_rows(states)[1]
-        order = np.lexsort((-scores, state))
-        order = order[np.arange(len(order)) - np.searchsorted(state[order], state[order]) < k]
-        order = order[np.argsort(-scores[order], kind="stable")]
-        if len(order) > beam:
-            best_dropped, order = max(best_dropped, scores[order[beam]]), order[:beam]
-        states, scores, traits = states[order], scores[order], np.c_[traits[parent[order]], gained[order]]
-    return Paths(traits, scores, bool(best_dropped <= (scores[-1] if len(scores) == k else -np.inf)))
-
-
-def _log_rows(chain: Chain, states: Array) -> Array:
+def _log_chances(chains: Sequence[Chain], states: Array, cells: Array) -> Array:
+    """(chains, cells): the logs of the states' next-trait probabilities, at these places in the flattened rows."""
     with np.errstate(divide="ignore"):
-        return np.asarray(np.log(chain.next_probabilities(states)))
+        return np.array(parallel.map(lambda chain: np.log(chain.next_probabilities(states).take(cells)), chains))
 
 
-class _MixtureSearch:
-    """A mixture remembers the way it came, so paths that meet in a state cannot be merged, as Viterbi merges them.
+def _log_total(by_chain: Array) -> Array:
+    """scipy's logsumexp over the first axis takes several times as long."""
+    if len(by_chain) == 1:
+        return np.asarray(by_chain[0])
+    top = by_chain.max(axis=0).clip(-1e300)
+    with np.errstate(divide="ignore"):
+        return np.asarray(top + np.log(np.exp(by_chain - top).sum(axis=0)))
 
-    Each partial path keeps its probability under each chain. It is ranked by an upper bound on its completions: on
-    small cubes each chain's own best completion, and otherwise 1. A large mixture is searched through a sample of
-    its chains, which proves nothing, and the paths found are then weighed by all of them.
+
+def _ranks(labels: Array) -> Array:
+    """How many earlier entries have the same label."""
+    order, ranks = np.argsort(labels, kind="stable"), np.arange(len(labels))
+    ranks[order] = ranks - np.maximum.accumulate(ranks * (labels[order] != np.roll(labels[order], 1)))
+    return ranks
+
+
+class BeamSearch:
+    """For many problems at once, the most probable ways from a row of `starts` to that of `ends`, both (n, L).
+
+    Each partial path keeps its probability under each chain. It is ranked by an upper bound on its completions: for one
+    problem on a small cube each chain's own best completion, and otherwise 1. A large mixture is searched through a
+    sample of its chains, which proves nothing, and the paths found are then weighed by all of them.
+
+    Only k paths survive in a state, as in the list Viterbi algorithm. For one chain that loses nothing. A mixture
+    remembers the way it came, so there they count as dropped, and with completions to go by all are kept.
+
+    orders: rows (problem, before, after), sorted by problem, that the paths must keep to.
     """
 
-    def __init__(self, dynamics: Dynamics, start: Array, end: Array) -> None:
+    def __init__(self, dynamics: Dynamics, starts: Array, ends: Array, orders: Array = NO_ORDERS) -> None:
         n = dynamics.n_traits
-        self.start, self.end = start, end
-        self.everything = self._from_start(dynamics.components(int(np.clip(1e9 // n**3, 16, _MOST_CHAINS))))
-        affordable = max(int(_MIXTURE_NUMBERS / 40 // (n * 2**n if n <= DENSE else 8 * n * n)), 16)
-        few = len(self.everything.chains) <= affordable
-        self.parts = self.everything if few else self._from_start(dynamics.components(affordable))
-        self.completions = np.array([self._completions(chain) for chain in self.parts.chains]) if n <= DENSE else None
-        self.widest = int(_MIXTURE_NUMBERS // (len(self.parts.chains) * n * n)) if self.parts.whole else 0
+        self.starts, self.ends, self.orders, self.lengths = starts, ends, orders, (ends & ~starts).sum(axis=1)
+        self.everything = dynamics.components(int(np.clip(1e9 // n**3, 16, _MOST_CHAINS)))
+        affordable = max(int(_MIXTURE_NUMBERS // (n * 2**n if n <= DENSE else 8 * n * n)), 16)
+        self.parts = self.everything if len(self.everything.chains) <= affordable else dynamics.components(affordable)
+        self.log_shares, self.completions = self._log_shares(self.parts), None
+        if n <= DENSE and len(ends) == 1:
+            self.completions = np.array(parallel.map(self._completions, self.parts.chains))
 
-    def _from_start(self, parts: Components) -> Components:
-        if not self.start.any():
-            return parts
-        return parts._replace(weights=shares_given(log_reaches(parts.chains, self.start[None]), parts.weights)[:, 0])
+    def _log_shares(self, parts: Components) -> Array:
+        """(chains, problems): the log chance that a path which is in the start follows each chain."""
+        shares = parts.weights[:, None].repeat(len(self.starts), axis=1)
+        if self.starts.any() and len(shares) > 1:
+            shares = shares_given(log_reaches(parts.chains, self.starts), parts.weights)
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(shares))
 
     def _completions(self, chain: Chain) -> Array:
         """For each state of the cube, the log probability of the chain's best way on to the end."""
         cube = whole_cube(chain.n_traits)
-        edges = _log_rows(chain, cube.states())[cube.src, cube.traits]
-        best, steps = np.full(cube.n_states, -np.inf), cube.steps[cube.src]
-        best[pack(self.end[None])[0, 0]] = 0
-        for step in range(int(self.end.sum()) - 1, -1, -1):
-            here = steps == step
-            np.maximum.at(best, cube.src[here], edges[here] + best[cube.dst[here]])
+        best = np.full(cube.n_states, -np.inf)
+        best[pack(self.ends)[0, 0]] = 0
+        log_rows = _log_chances([chain], cube.states(), cube.cells)[0]
+        for edges, firsts, states in _levels(chain.n_traits)[: int(self.ends.sum())][::-1]:
+            best[states] = np.maximum.reduceat(log_rows[edges] + best[cube.dst[edges]], firsts)
         return best
 
-    def search(self, k: int, rules: Rules | None, beam: int) -> Paths:
-        with np.errstate(divide="ignore"):
-            by_chain = np.log(self.parts.weights)[:, None]  # (chains, partial paths)
-        states, traits, best_dropped = self.start[None], np.zeros((1, 0), np.int64), -np.inf
-        for _ in range(int((self.end & ~self.start).sum())):
-            first, inverse = distinct_rows(states)
-            parent, gained = np.nonzero(self.end & (rules.permits(states) if rules else ~states))
-            rows = [_log_rows(chain, states[first])[inverse[parent], gained] for chain in self.parts.chains]
-            by_chain, states = by_chain[:, parent] + rows, states[parent]
-            states[np.arange(len(parent)), gained] = True
-            ahead = 0 if self.completions is None else self.completions[:, pack(states)[:, 0]]
-            bounds = scipy.special.logsumexp(by_chain + ahead, axis=0)
-            order = np.argsort(-bounds, kind="stable")[: np.isfinite(bounds).sum()]
-            if len(order) > beam:
-                best_dropped, order = max(best_dropped, bounds[order[beam]]), order[:beam]
-            by_chain, states, traits = by_chain[:, order], states[order], np.c_[traits[parent[order]], gained[order]]
-            if not len(order):
-                return Paths(traits, np.zeros(0), False)
-        scores = scipy.special.logsumexp(by_chain, axis=0)
-        if not self.parts.whole:
-            traits = traits[: 4 * k]
-            scores = self._log_probabilities(traits)
-        order = np.argsort(-scores, kind="stable")[:k]
-        last = scores[order[-1]] if len(order) == k else -np.inf
-        return Paths(traits[order], scores[order], bool(self.parts.whole and best_dropped <= last))
+    def _open(self, states: Array, owners: Array) -> Array:
+        """The traits that each partial path may gain."""
+        open_ = self.ends[owners] & ~states
+        rows, paths = rows_of(self.orders[:, 0], owners)
+        waits = ~states[paths, self.orders[rows, 1]]
+        open_[paths[waits], self.orders[rows[waits], 2]] = False
+        return np.asarray(open_)
 
-    def _log_probabilities(self, traits: Array) -> Array:
-        n_paths, n_steps = traits.shape
-        rest = np.tile(np.flatnonzero(self.start | ~self.end), (n_paths, 1))
-        steps = np.tile(np.arange(n_steps), n_paths)
-        states = states_after(np.c_[traits, rest].repeat(n_steps, axis=0), steps) | self.start
-        chosen = np.arange(len(states)), traits.ravel()
-        by_chain = [
-            _log_rows(chain, states)[chosen].reshape(traits.shape).sum(axis=1) for chain in self.everything.chains
-        ]
-        return np.asarray(scipy.special.logsumexp(by_chain, axis=0, b=self.everything.weights[:, None]))
+    def best(self, k: int, beam: int) -> list[Paths]:
+        """The k best paths of each problem, of which `beam` partial ones survive a step."""
+        (n_problems, n), one_chain = self.starts.shape, len(self.parts.chains) == 1
+        codes = np.random.default_rng(0).integers(
+            2**64, size=n + n_problems, dtype=np.uint64
+        )  # sums of them name states
+        owners, states, by_chain, names = np.arange(n_problems), self.starts, self.log_shares, codes[n:]
+        traits, best_dropped = np.zeros((n_problems, 0), np.int64), np.full(n_problems, -np.inf)
+        finished = [(np.zeros((0, length), np.int64), np.zeros(0)) for length in self.lengths]
+        while len(owners):
+            done = np.flatnonzero(self.lengths[owners] == traits.shape[1])
+            for rows in (done[group] for group in groups(owners[done])):
+                finished[owners[rows[0]]] = traits[rows], _log_total(by_chain[:, rows])
+            _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
+            parent, gained = np.nonzero(self._open(states, owners))
+            by_chain = by_chain[:, parent] + _log_chances(
+                self.parts.chains, states[first], inverse[parent] * n + gained
+            )
+            owners, names, ahead = owners[parent], names[parent] + codes[gained], np.zeros(1)
+            if self.completions is not None:
+                ahead = self.completions[:, pack(states)[parent, 0].astype(np.int64) + (1 << gained)]
+            bounds = _log_total(by_chain + ahead)
+            dropped, hopeful = np.isfinite(bounds), np.flatnonzero(np.isfinite(bounds))
+            if n_problems == 1 and len(hopeful) > 4 * beam and self.lengths[0] > DENSE:  # spare the sorting of the rest
+                hopeful = np.sort(np.argpartition(-bounds, 4 * beam)[: 4 * beam])
+            order = hopeful[np.argsort(-bounds[hopeful], kind="stable")]
+            if one_chain or self.completions is None:
+                surplus = _ranks(names[order]) >= k
+                dropped[order[surplus & one_chain]], order = False, order[~surplus]
+            order = order[:beam] if n_problems == 1 else order[_ranks(owners[order]) < beam]
+            dropped[order] = False
+            np.maximum.at(best_dropped, owners[dropped], bounds[dropped])
+            owners, names, by_chain, parent = owners[order], names[order], by_chain[:, order], parent[order]
+            states, traits = states[parent], np.column_stack([traits[parent], gained[order]])
+            states[np.arange(len(order)), gained[order]] = True
+        if not self.parts.whole:
+            finished = self._weighed_by_everything([ways[: 4 * k] for ways, _ in finished])
+        best = []
+        for (ways, scores), dropped_bound in zip(finished, best_dropped, strict=True):
+            order = np.argsort(-scores, kind="stable")[:k]
+            last = scores[order[-1]] if len(order) == k else -np.inf
+            best.append(Paths(ways[order], scores[order], bool(self.parts.whole and dropped_bound <= last + _TIE)))
+        return best
+
+    def _weighed_by_everything(self, ways: list[Array]) -> list[tuple[Array, Array]]:
+        """Each problem's (paths, steps) traits, with their log probabilities under the whole mixture."""
+        n, owners = self.starts.shape[1], np.repeat(np.arange(len(ways)), list(map(len, ways)))
+        gained, path = (
+            np.concatenate([its.ravel() for its in ways]),
+            np.arange(len(owners)).repeat(self.lengths[owners]),
+        )
+        step, places = _ranks(path), np.where(self.starts[owners], -1, n)
+        places[path, gained] = step
+        states = places[path] < step[:, None]
+        first, inverse = distinct_rows(states)
+        by_step = _log_chances(self.everything.chains, states[first], inverse * n + gained)
+        by_chain = np.array([np.bincount(path, logs, len(owners)) for logs in by_step])
+        scores = _log_total(by_chain + self._log_shares(self.everything)[:, owners])
+        return list(zip(ways, np.split(scores, np.cumsum(list(map(len, ways)))[:-1]), strict=True))
+
+
+@lru_cache(maxsize=1)
+def _levels(n_traits: int) -> list[tuple[Array, Array, Array]]:
+    """For each step of the cube: its edges, where those of each state begin among them, and those states."""
+    cube = whole_cube(n_traits)
+    by_step = enumerate(groups(cube.absent[cube.src])[::-1])
+    firsts = ((edges, np.arange(0, len(edges), n_traits - step)) for step, edges in by_step)
+    return [(edges, first, cube.src[edges[first]]) for edges, first in firsts]
 
 
 class Edges(NamedTuple):
@@ -170,15 +207,18 @@ def heaviest_edges(dynamics: Dynamics, most: int = 5_000) -> Edges:
     n, error = dynamics.n_traits, 0.0
     if n <= DENSE:
         cube = whole_cube(n)
-        flux = dynamics.dense_flux()[cube.src, cube.traits]
+        flux = cube.on_edges(dynamics.dense_flux())
         kept = np.arange(len(flux)) if n <= EVERY_EDGE else np.argsort(-flux, kind="stable")[:most]
         states, traits, flux = cube.states()[cube.src[kept]], cube.traits[kept].astype(np.int64), flux[kept]
     else:
         paths = dynamics.simulated_paths()
         codes = np.random.default_rng(0).integers(2**63, size=n)[paths]
-        _, first, counts = np.unique(codes.cumsum(axis=1) + codes, return_index=True, return_counts=True)
-        kept = np.argsort(-counts, kind="stable")[:most]
-        path, step = np.divmod(first[kept], n)
+        names = (codes.cumsum(axis=1) + codes).ravel()
+        order = np.argsort(names)  # np.unique's stable sort takes several times as long
+        begins = np.flatnonzero(np.r_[True, np.diff(names[order]) != 0])
+        counts = np.diff(begins, append=len(names))
+        kept = np.argsort((len(paths) - counts).astype(np.uint16), kind="stable")[:most]
+        path, step = np.divmod(order[begins[kept]], n)
         states, traits, flux = states_after(paths[path], step), paths[path, step], counts[kept] / len(paths)
     first, inverse = distinct_rows(states)
     probabilities = dynamics.next_probabilities(states[first])[inverse, traits]

@@ -40,7 +40,7 @@ class Departures(NamedTuple):
     @classmethod
     def of(cls, states: Array, log_factors: Array) -> "Departures":
         """Both are (K, L)."""
-        codes: Array = np.random.default_rng(0).integers(2**64, size=states.shape[1], dtype=np.uint64)
+        codes = np.asarray(np.random.default_rng(0).integers(2**64, size=states.shape[1], dtype=np.uint64))
         hashes = np.bitwise_xor.reduce(states * codes, axis=1)
         order, buckets = np.argsort(hashes), (hashes >> np.uint64(64 - _BUCKET_BITS)).astype(np.intp)
         ptr = np.r_[0, np.bincount(buckets, minlength=2**_BUCKET_BITS).cumsum()].astype(np.uint32)

@@ -14,15 +14,13 @@ import scipy
 from hyperbench.arrays import Array, distinct_rows, pack
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import Noise
-from hyperbench.data.orders import count_orders
 from hyperbench.data.records import UNKNOWN, Pairs, PartialOrders, Phylogeny, Records, Series
 from hyperbench.errors import Refusal, TooLarge
 from hyperbench.histories.histories import true_chances
 from hyperbench.kernels.lattice import DENSE
 from hyperbench.models.dynamics import Chain, Components, Dynamics
 from hyperbench.models.mixture import Mixture, log_reaches, shares_given
-from hyperbench.models.paths import best_paths
-from hyperbench.models.rules import Rules
+from hyperbench.models.paths import BeamSearch
 from hyperbench.observation.base import Scoring, sums_exactly
 from hyperbench.observation.step import guided_log_reach
 from hyperbench.observation.tree import Ancestry, OnTree
@@ -164,13 +162,11 @@ def _viterbi(compiled: _Compiled) -> list[History]:
 def _beam_search(fit: Fit, rows: Records) -> list[History]:
     """The best path to each row that keeps its orders. The probability of the row itself is estimated by sampling."""
     (chains, weights, _), rng = fit.dynamics.components(16), np.random.default_rng(0)
-    starts, orders, paths = rows.starts(), path_orders(rows), []
+    starts, paths = rows.starts(), []
     shares = shares_given(log_reaches(chains, starts), weights) if len(chains) > 1 else weights[:, None]
-    by_chain = [guided_log_reach(chain, rows, 16, rng) for chain in chains]
-    for row, total in enumerate(scipy.special.logsumexp(by_chain, axis=0, b=shares)):
-        needs = count_orders(orders[orders[:, 0] == row], rows.n_traits).T > 0
-        rules = Rules.from_needs(needs) if needs.any() else None
-        best = best_paths(fit.dynamics, 1, starts[row], rows.states[row] == 1, beam=16, rules=rules)
+    totals = scipy.special.logsumexp([guided_log_reach(chain, rows, 16, rng) for chain in chains], axis=0, b=shares)
+    search = BeamSearch(fit.dynamics, starts, rows.states == 1, path_orders(rows))
+    for best, total in zip(search.best(1, beam=16), totals, strict=True):
         chance = float(np.exp(min(best.log_probabilities[0] - total, 0))) if len(best.traits) else 0.0
         paths.append(History(tuple(best.traits.ravel().tolist()), chance))
     return paths

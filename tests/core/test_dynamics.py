@@ -105,6 +105,17 @@ def test_best_paths_equal_enumeration(dynamics, start):
     assert [ways[tuple(path)] for path in found.traits] == pytest.approx(np.exp(found.log_probabilities))
 
 
+def test_ways_of_different_lengths_are_searched_together(dynamics):
+    starts = [frozenset({0, 1}), frozenset(), frozenset(range(N))]
+    states = np.array([np.isin(np.arange(N), list(start)) for start in starts])
+    *searched, empty = paths.BeamSearch(dynamics, states, np.ones_like(states)).best(100, beam=1000)
+    for start, best in zip(starts, searched, strict=False):
+        ways = onward(dynamics, start)
+        assert np.exp(best.log_probabilities) == pytest.approx([ways[tuple(path)] for path in best.traits])
+        assert np.exp(best.log_probabilities[0]) == pytest.approx(max(ways.values()))
+    assert empty.traits.shape == (1, 0)
+
+
 def test_a_narrow_beam_admits_it():
     assert not best_paths(Rates.uniform(17), 1, beam=2).proven
 

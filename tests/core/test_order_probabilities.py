@@ -33,7 +33,7 @@ from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import PartialOrders, numbered_traits, tree_records
 from hyperbench.histories.histories import Histories
 from hyperbench.histories.model import PathModel
-from hyperbench.models.paths import best_paths
+from hyperbench.models.paths import BeamSearch
 from hyperbench.models.rates import DepartingRates
 from hyperbench.models.rules import parse_rules
 from hyperbench.observation import base, carriers
@@ -353,13 +353,16 @@ def test_alike_records_share_a_term_and_only_agreeing_states_are_kept():
 @pytest.mark.parametrize("n_members", [1, 2])
 def test_the_best_path_can_keep_to_a_records_orders(n_members):
     thetas = np.random.default_rng(1).normal(size=(n_members, 5, 5))
-    dynamics, needs = Rates(thetas if n_members > 1 else thetas[0]), np.eye(5, k=2, dtype=bool)
+    dynamics = Rates(thetas if n_members > 1 else thetas[0])
     ways = {
         way: p
         for way, p in brute.path_probabilities(dynamics).items()
         if all(way.index(j + 2) < way.index(j) for j in range(3))
     }
-    assert tuple(best_paths(dynamics, rules=Rules.from_needs(needs)).traits[0]) == max(ways, key=ways.get)
+    orders, starts = np.array([(1, j + 2, j) for j in range(3)]), np.zeros((2, 5), bool)
+    free, ordered = BeamSearch(dynamics, starts, ~starts, orders).best(1, beam=120)
+    assert tuple(ordered.traits[0]) == max(ways, key=ways.get)
+    assert np.exp(free.log_probabilities) == pytest.approx(max(brute.path_probabilities(dynamics).values()))
 
 
 def test_pairs_must_name_a_record_and_two_traits():
