@@ -431,6 +431,11 @@ def _coverage(results: Results) -> Iterator[str]:
         yield f"Of the 95% intervals for the chance that {INTERVALS[prefix]}, this share held the truth: {shares}."
 
 
+def _ratio_text(ratio: float) -> str:
+    """1/170 is easier to read than 0.00588."""
+    return f"1/{1 / ratio:,.0f}" if 0 < ratio < 0.1 else cell(ratio)
+
+
 def time_ratios(results: Results) -> Iterator[str]:
     runs = timed_runs(results)
     if not 2 <= runs.method.nunique() <= FEW:
@@ -442,12 +447,12 @@ def time_ratios(results: Results) -> Iterator[str]:
     for method, rows in pairs.assign(ratio=pairs.fit_seconds_x / pairs.fit_seconds_y).groupby("method", sort=False):
         ratios, bounds = rows.groupby("case").ratio.median(), rows.groupby("case").bound.any()
         if ratios.max() < _SIMILAR * ratios.min() and (ratios.min() >= 1 or ratios.max() <= 1):
-            ratio = f"{'at least ' if bounds.any() else ''}{cell(ratios.median())}"
+            ratio = f"{'at least ' if bounds.any() else ''}{_ratio_text(ratios.median())}"
             over = f" (the median over {len(ratios):,} datasets)" if len(ratios) > 1 else ""
             yield f"{method} took {ratio} times as long as {first}{over}."
         else:
             least, most = (
-                f"{'at least ' if bounds[case] else ''}{cell(ratios[case])} (on {results.title(case)})"
+                f"{'at least ' if bounds[case] else ''}{_ratio_text(ratios[case])} (on {results.title(case)})"
                 for case in (ratios.idxmin(), ratios.idxmax())
             )
             yield f"{method} took from {least} to {most} times as long as {first}."

@@ -83,7 +83,7 @@ def test_compare_admits_when_the_data_cannot_tell(tmp_path, no_drawing):
 def test_a_comparison_of_many_draws_three_figures_and_says_what_it_leaves_out(tmp_path, monkeypatch):
     drawn = {}
     monkeypatch.setattr("hyperbench.report.page.Page.figure", lambda _, name, __, text: drawn.update({name: text}))
-    monkeypatch.setattr("hyperbench.report.experiment_report._GALLERY_METHODS", 3)
+    monkeypatch.setattr("hyperbench.report.experiment_report.GALLERY_METHODS", 3)
     monkeypatch.setattr("hyperbench.report.accuracy._MOST_METHODS", 4)
     methods = ["uniform", "independent", "hyperhmm-chain", "oncotree", "capri"]
     hyperbench.compare(["100", "110", "010", "111"] * 5, tmp_path, methods, folds=2)
