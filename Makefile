@@ -6,7 +6,7 @@ EXPERIMENTS := $(basename $(notdir $(wildcard experiments/*.yaml)))
 SPEED := commands default_speed targets rivals reading formats tree_speed predicting treemhn versions
 ACCURACY := default trees tree_order_coverage wide_trees wide contrast observed clusters covariates
 
-.PHONY: install bench test lint microbench targets coverage reports
+.PHONY: install bench test lint microbench targets coverage reports redraw
 .NOTPARALLEL:
 
 install: $(READY)
@@ -39,6 +39,7 @@ coverage: $(READY)
 reports: $(addprefix report-,$(EXPERIMENTS))
 
 report-%: $(READY)
-	$(BIN)/hyperbench run $* --out reports/$* --jobs $(JOBS)
-	rm -f reports/$*/figures/*.svg reports/leaderboard/agreement.csv reports/calibration/agreement.csv
-	rm -f reports/$*/observed_pairs.csv
+	$(BIN)/hyperbench run $* --out reports/$* --jobs $(JOBS) --publish
+
+redraw: $(READY)
+	for scores in reports/*/published.npz; do $(BIN)/hyperbench report $$(dirname $$scores) --publish || exit; done
