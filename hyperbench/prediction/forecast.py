@@ -3,22 +3,25 @@
 On a relaxed clock, the time is the length of a tip's branch, and the result is the mean over its effective length.
 """
 
+import operator
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy
 
-from hyperbench.arrays import Array, evenly, pack
+from hyperbench import parallel
+from hyperbench.arrays import Array, evenly, groups, pack
 from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN
 from hyperbench.errors import Refusal
-from hyperbench.kernels.compile import kernel
 from hyperbench.models.dynamics import Dynamics
+from hyperbench.models.rates import Rates
 from hyperbench.observation.pruning import all_states
 from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures
 from hyperbench.observation.tree import EXACT_TRAITS, OnTree
+from hyperbench.prediction import next_reaction
 from hyperbench.prediction.outlook import Batch, Outlook, batch_costs, in_batches, paths_for, spread
 from hyperbench.results.decoding import TimedChain, timed_chains
 from hyperbench.results.fit import Fit
@@ -26,9 +29,11 @@ from hyperbench.simulation import Branches, Simulator
 
 _MOST_CHAINS, _MOST_REPLICATES = 1000, 100
 _EXACT_WORK = 1e7  # terms times states, for one sum
+_PARTS = 4  # of the rows, which threads share
 _MOST_LOSSES = 2000  # on a simulated path
 _SIMULATED_CELLS = 3e7
 _MOST_PATHS, _MOST_IN_A_REPLICATE = 50_000, 4_000
+_STRATIFIED_SHARE = 0.2  # of a replicate's paths, which give its intervals as precisely if they are stratified
 
 
 class Forecast(NamedTuple):
@@ -96,15 +101,29 @@ def _summed(rates: Array, span: _Span) -> Array:
     return np.asarray(total.reshape(size, 2, n).clip(0, 1))
 
 
-@kernel
-def _shares(ever: Array, states: Array) -> Array:
-    """(2, L): the means of the columns of both, which numpy takes as long to find as the paths take to simulate."""
-    counts = np.zeros((2, states.shape[1]), np.int32)
-    for path in range(len(states)):
-        for j in range(states.shape[1]):
-            counts[0, j] += ever[path, j]
-            counts[1, j] += states[path, j]
-    return counts / len(states)
+def _is_plain(timed: TimedChain) -> bool:
+    """Whether it has the L² rates alone, with no constraints and no bound."""
+    return type(timed.chain) is Rates and timed.chain.rules is None and timed.observation.fastest is None
+
+
+def _simulator(timed: TimedChain, durations: Array, seed: int) -> Callable[[Array, Array], Array]:
+    """What gives `next_reaction.shares` from the starts and their counts, under any chain."""
+    (chain, observation), n_paths = timed, len(durations)
+    if _is_plain(timed):
+        race = next_reaction.race_of(cast(Rates, chain).theta, observation.loss_rates, n_paths, seed)
+        return partial(next_reaction.shares, race, durations)
+    simulator, paths = Simulator(chain), Branches(np.full(n_paths, -1), durations)
+
+    def shares(starts: Array, counts: Array) -> Array:
+        results = []
+        for of_row in groups((counts.cumsum() - 1) // n_paths):
+            evolved = simulator.evolve(
+                paths, starts[of_row].repeat(counts[of_row], axis=0), np.random.default_rng(seed)
+            )
+            results.append([np.ones(n_paths, np.float32) @ has for has in (evolved.ever, evolved.states)])
+        return np.array(results, np.float64) / n_paths
+
+    return shares
 
 
 def _forecaster(
@@ -118,26 +137,23 @@ def _forecaster(
         if rates.sum(axis=1).max() * span.longest * len(rates) <= _EXACT_WORK:
             table = _summed(rates, span)
     n_paths = int(np.clip(cells / n / (n + 2 * observation.loss_rates.sum() * span.mean), 200, most))
-    simulator, paths = Simulator(chain), Branches(np.full(n_paths, -1), span.durations(n_paths))
-
-    def simulated(starts: Array) -> Array:
-        states, ever, _ = simulator.evolve(paths, starts, np.random.default_rng(seed))
-        return _shares(ever, states)
+    simulated = _simulator(timed, span.durations(n_paths), seed) if table is None else None
 
     def chances(batch: Batch) -> Array:
         result, gaps = np.empty((len(batch.rows), 2, n)), (batch.rows == UNKNOWN).any(axis=1)
-        if table is not None:
+        if simulated is None:
             for which, completions in batch.completions(chain, seed):
-                from_states = table[pack(completions.states)[:, 0]].reshape(-1, 2 * n)
+                from_states = cast(Array, table)[pack(completions.states)[:, 0]].reshape(-1, 2 * n)
                 result[which] = (completions.chances @ from_states).reshape(-1, 2, n)
             return result
-        for row in np.flatnonzero(~gaps):
-            result[row] = simulated(batch.rows[row] == 1)
+        if len(complete := np.flatnonzero(~gaps)):
+            result[complete] = simulated(batch.rows[complete] == 1, np.full(len(complete), n_paths))
         for which, completions in Batch(batch.rows[gaps], batch.n_paths).completions(chain, seed):
             for k, row in enumerate(np.flatnonzero(gaps)[which]):
                 weights = completions.chances[[k]]
                 picks = np.searchsorted(weights.data.cumsum(), (np.arange(n_paths) + 0.5) / n_paths)
-                result[row] = simulated(completions.states[weights.indices[picks]])
+                picked, counts = np.unique(picks, return_counts=True)
+                result[row] = simulated(completions.states[weights.indices[picked]], counts)[0]
         return result
 
     return chances, 0.5 / n_paths**0.5 if table is None else 0.0
@@ -170,13 +186,16 @@ def forecast(fit: Fit, rows: Array, time: float) -> Forecast:
         )
     fitted, error = _mixed_forecaster(fit.dynamics, time, _SIMULATED_CELLS, _MOST_PATHS)
     chosen = [fit.replicates[k] for k in evenly(len(fit.replicates), _MOST_REPLICATES)]
-    drawn = [_mixed_forecaster(replicate, time, _SIMULATED_CELLS / 10, _MOST_IN_A_REPLICATE)[0] for replicate in chosen]
+    share = _STRATIFIED_SHARE if all(map(_is_plain, chains)) else 1
+    effort = share * _SIMULATED_CELLS / 10, round(share * _MOST_IN_A_REPLICATE)
+    drawn = [_mixed_forecaster(replicate, time, *effort)[0] for replicate in chosen]
 
     def work(some: Array) -> Outlook:
-        values = fitted(Batch(some, paths_for(len(chains))))
-        if len(drawn) < 2:
-            return Outlook(values)
-        batch = Batch(some, paths_for(len(drawn)))
-        return Outlook(values, *spread(np.array([chances(batch) for chances in drawn])))
+        batch = Batch(some, paths_for(max(len(drawn), 1)))
+        parts = [Batch(part, paths_for(len(chains))) for part in np.array_split(some, min(len(some), _PARTS))]
+        pieces = [partial(fitted, part) for part in parts] + [partial(chances, batch) for chances in drawn]
+        results = parallel.map(operator.call, pieces)
+        values, draws = np.concatenate(results[: len(parts)]), np.array(results[len(parts) :])
+        return Outlook(values, *spread(draws)) if len(draws) > 1 else Outlook(values)
 
     return Forecast(in_batches(rows, partial(batch_costs, fit), work), unit, error)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS, MOST_TIPS = 2000, 1000
 _NAMED_TIPS = 40
+_PIXELS = (320, 760)  # across and down a panel of many tips, which is about 200 to the inch
 _VISIBLE = 0.02  # of a panel's width
 UNKNOWN_CELL, INHERITED_CELL = 2, 3  # the colour codes beside 0 and 1
 _CELL_COLOURS = ["#f2f2f2", style.BLUE, "#e9a23b", "#a9c8e6"]
@@ -108,6 +109,20 @@ def _distances(tree: Tree) -> Array | None:
     return distances if np.median(lengths[tree.tips]) > _VISIBLE * distances.max() else None
 
 
+def _node_of_each_pixel(parents: Array, x: Array, y: Array) -> Array:
+    """(rows, columns): the tree in lines two pixels wide, with -1 where there is none. An upright is its parent's."""
+    columns, rows = (
+        np.rint((places - places.min()) / (np.ptp(places) or 1) * (size - 3)).astype(int).tolist()
+        for places, size in zip((x, y), _PIXELS, strict=True)
+    )
+    nodes = np.full(_PIXELS[::-1], -1)
+    for node, parent in enumerate(parents[1:].tolist(), 1):
+        top, bottom = sorted((rows[node], rows[parent]))
+        nodes[top : bottom + 2, columns[parent] : columns[parent] + 2] = parent
+        nodes[rows[node] : rows[node] + 2, columns[parent] + 1 : columns[node] + 3] = node
+    return nodes
+
+
 def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     """The tree once for each trait, coloured by the (nodes, traits) probabilities."""
     from matplotlib.cm import ScalarMappable
@@ -125,12 +140,18 @@ def ancestors(tree: Tree, present: Array, traits: Sequence[str]) -> Figure:
     height = max(0.15 * len(shown), 1.6) + 0.6 if few else 4.2
     figure, axes = style.panels(len(traits), 1.8 + (style.label_inches(names) if few else 0), height)
     scale = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("presence", _ANCESTOR_COLOURS))
+    # Thousands of lines in each panel would take seconds to draw, so they are turned into pixels once for all.
+    pixels = None if few else _node_of_each_pixel(parents, x, y)
     for ax, trait, chances in zip(axes, traits, present[kept].T, strict=True):
         colours = scale.to_rgba(chances)
-        lines = LineCollection([*uprights, *branches], colors=np.r_[colours[up], colours[1:]], rasterized=not few)
-        lines.set_linewidth(1.4 if few else 0.6)
-        ax.add_collection(lines)
-        ax.scatter(x, y, 18 if few else 1.5, colours, linewidths=0, zorder=3, rasterized=not few)
+        if pixels is None:
+            ax.add_collection(LineCollection([*uprights, *branches], colors=np.r_[colours[up], colours[1:]], lw=1.4))
+            ax.scatter(x, y, 18, colours, linewidths=0, zorder=3)
+        else:
+            palette = np.vstack([scale.to_rgba(chances, bytes=True), np.full(4, 255, np.uint8)])
+            corners = x.min(), x.max() + 1e-9 * (np.ptp(x) == 0), y.min(), y.max()
+            ax.imshow(palette[pixels], extent=corners, origin="lower", aspect="auto", interpolation="none")
+            ax.use_sticky_edges = False
         ax.scatter(x[:1], y[:1], 36, colours[:1], edgecolors=style.INK, linewidths=0.6, zorder=4)
         ax.set_title(style.short(trait, 24), parse_math=False)
         ax.margins(0.07, 0.03)
