@@ -72,7 +72,14 @@ def _preferred_models(fit: Fit) -> Iterator[str]:
             "branches differ in their pace of change",
         )
     if len({model.reversible for model in models}) > 1:
-        undone = "regained" if fit.records.losses else "lost again"
+        undone, best = "regained" if fit.records.losses else "lost again", models[0].held_out or 0
+        rivals = [model.held_out or -np.inf for model in models if model.relaxed and model.reversible]
+        if not reversible and max(rivals, default=-np.inf) > best:
+            yield (
+                f"Letting traits be {undone} predicts the tips only a little better, so the fit goes without that, "
+                "but cannot rule it out."
+            )
+            return
         yield _choice(
             reversible,
             f"a model in which traits can be {undone}",

@@ -101,3 +101,15 @@ def test_the_deep_branches_of_a_large_tree_are_not_extreme():
     """While a coalescent has k lineages, a branch is about 1 / k² long."""
     lengths = np.arange(2.0, 1000) ** -2
     assert longest_counted(lengths) > lengths.max() > 1000 * np.median(lengths)
+
+
+@pytest.mark.parametrize(("with_losses", "open_question"), [(-99.0, True), (-120.0, False), (None, False)])
+def test_losses_that_were_left_out_for_gaining_little_are_not_said_to_be_refuted(with_losses, open_question):
+    fit = fit_of([chain(0, ON_TIPS), chain(1, ON_TIPS)], [1, 0], TREE, chain(0, ON_TIPS))
+    for model, score in zip(fit.summary["diagnostics"]["tree_models"], (-100.0, with_losses), strict=True):
+        model["held_out"] = score
+    said = " ".join(tree_findings(fit))
+    assert ("cannot rule it out" in said, "no trait is lost again (weight" in said) == (
+        open_question,
+        not open_question,
+    )

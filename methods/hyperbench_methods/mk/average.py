@@ -23,13 +23,18 @@ class Constants:
     # Held-out scores are divided by the temperature, which is the one that weighs step against clock.
     temperature: float = 3.0
     # The prior odds of losses on a relaxed clock, against each of the other three. Where tips are nearly independent,
-    # fast gains and losses fit them about as well as gains alone, whatever happened. So such losses must earn it.
+    # fast gains and losses fit them about as well as gains alone, whatever happened. So such losses must earn it:
+    # they are also left out unless they then outweigh the same clock without losses. That is Occam's razor, and
+    # a fit with so little support may drift, on its way to the end, to faster losses than those that were scored.
     relaxed_loss_odds: float = 0.2
     # Each model that keeps any weight needs intervals of its own, which cost more than its fit. So two kinds are left
     # out, as in Occam's window (Madigan & Raftery 1994, J Am Stat Assoc 89:1535): one with less than the least weight,
     # and one whose losses gain less than the temperature, and are at most this share of the gains in rate.
     least_weight: float = 0.1
     negligible_losses: float = 0.03
+    # Tips are said to be chosen only if those with few traits were sampled at most this often, against the others.
+    # Effective lengths that are not exponential give factors near 0.4 with no choosing at all.
+    chosen_below: float = 0.25
 
 
 CONSTANTS = Constants()
@@ -109,16 +114,21 @@ def _search(families: Sequence[TreeFamily], route: Route) -> dict[TreeFamily, Ca
 
 
 def _adds_nothing(fit: Candidate, simpler: Candidate | None) -> bool:
-    """Whether a fit with losses is in effect the one without."""
-    if simpler is None or simpler is fit or fit.held_out > simpler.held_out + CONSTANTS.temperature:
+    """Whether a fit with losses is in effect the one without or, on a relaxed clock, does not outweigh it."""
+    if simpler is None or simpler is fit:
         return False
+    gain = (fit.held_out - simpler.held_out) / CONSTANTS.temperature
+    if fit.at.family.relaxed:
+        return bool(gain + np.log(CONSTANTS.relaxed_loss_odds) < 0)
     gain_rate, loss_rate = np.exp(np.median(fit.x[fit.at.base_rates])), np.exp(fit.x[fit.at.losses]).mean()
-    return bool(loss_rate <= CONSTANTS.negligible_losses * gain_rate)
+    return bool(gain <= 1 and loss_rate <= CONSTANTS.negligible_losses * gain_rate)
 
 
-def declared(family: TreeFamily, weight: float, held_out: float) -> TreeModel:
-    score = float(held_out) if np.isfinite(held_out) else None
-    return TreeModel(family.relaxed, family.reversible, float(weight), score, family.min_traits)
+def declared(family: TreeFamily, weight: float, fit: Candidate | None) -> TreeModel:
+    """`fit` is None if the family was given up."""
+    score = float(fit.held_out) if fit and np.isfinite(fit.held_out) else None
+    chosen = fit is not None and (scipy.special.expit(fit.x[fit.at.selection]) <= CONSTANTS.chosen_below).all()
+    return TreeModel(family.relaxed, family.reversible, float(weight), score, family.min_traits * bool(chosen))
 
 
 def weighed(families: Sequence[TreeFamily], route: Route, n_draws: int) -> Estimate:
@@ -136,5 +146,5 @@ def weighed(families: Sequence[TreeFamily], route: Route, n_draws: int) -> Estim
     kept = order[weights[order] > 0]
     counts = shares_of(n_draws, weights[kept])
     estimates = [fits[families[k]].estimate(count) for k, count in zip(kept, counts, strict=True)]
-    models = (declared(families[k], weights[k], scores[k]) for k in order)
+    models = (declared(families[k], weights[k], fits.get(families[k])) for k in order)
     return replace(mixed(estimates, weights[kept]), tree_models=tuple(models))

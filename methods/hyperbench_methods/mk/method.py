@@ -167,7 +167,7 @@ class Mk(Method):
         if len(families) > 1:
             return weighed(families, route, n_draws)
         fit = route(families[0], [], -np.inf)
-        models = (declared(families[0], 1, fit.held_out),) if isinstance(records, Phylogeny) else ()
+        models = (declared(families[0], 1, fit),) if isinstance(records, Phylogeny) else ()
         return replace(fit.estimate(n_draws), tree_models=models)
 
     def _sample(
