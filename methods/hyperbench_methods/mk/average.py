@@ -90,11 +90,23 @@ def shares_of(n_draws: int, weights: Array) -> list[int]:
     return [int(n) for n in np.diff(np.round(weights.cumsum() * n_draws), prepend=0)]
 
 
+def _simplest_wins(family: TreeFamily, families: Sequence[TreeFamily], fits: dict[TreeFamily, Candidate]) -> bool:
+    """Whether the family has losses and a relaxed clock, of which neither helped alone, as in forward selection."""
+    if not (family.relaxed and family.reversible and fits and len(families) == 4):
+        return False
+    best = max(fits, key=lambda other: fits[other].held_out)
+    in_reach = fits[best].held_out + CONSTANTS.temperature * np.log(CONSTANTS.least_weight)
+    is_close = any(other.relaxed and fit.held_out > in_reach for other, fit in fits.items())
+    return not (best.relaxed or best.reversible or is_close)
+
+
 def _search(families: Sequence[TreeFamily], route: Route) -> dict[TreeFamily, Candidate]:
     """Each starts from the earlier fits that differ from it only in the clock or only in the losses."""
     fits: dict[TreeFamily, Candidate] = {}
     with progress.phase("Fitting the candidates", len(families)) as step:
         for family in families:
+            if _simplest_wins(family, families, fits):
+                continue
             neighbours = [
                 fit
                 for other, fit in fits.items()
