@@ -31,7 +31,7 @@ LEAST_IN_BATCH = 3  # individuals, or clusters of relatives: with two, either co
 # With 100 batches a standard error is known to 7%. A simulation's error comes mostly from its seeds, so it needs fewer.
 _MOST_BATCHES, _MOST_SIMULATED_BATCHES = 100, 20
 _TRACE_POINTS, _EDGES_IN_STEP = 30, 40
-_DRAWN_MATRICES = ("ordering", "sd", "influence", "influence_lower", "influence_upper")
+_ORDERING, _INFLUENCE = ("ordering", "sd"), ("influence", "influence_lower", "influence_upper")
 _NESTED_IN_FIT = ("settings", "diagnostics", "machine", "uncertainty")
 
 
@@ -75,10 +75,10 @@ def _trace(arrays: Mapping[str, Array]) -> dict[str, Array]:
 
 def _drawn(results: Results, run: Any) -> dict[str, Array]:
     """The numbers of a run's panels in the gallery."""
-    arrays = results.result(run.key).arrays
-    names = ["truth", *(f"matrices.{name}" for name in _DRAWN_MATRICES)]
+    arrays, is_wide = results.result(run.key).arrays, run.n_traits > MOST_GRAPH_TRAITS
+    names = ["truth", *(f"matrices.{name}" for name in (_ORDERING if is_wide else _ORDERING + _INFLUENCE))]
     drawn = {name: arrays[name].astype(np.float32) for name in names if name in arrays}
-    if run.n_traits > MOST_GRAPH_TRAITS or not (dynamics := results.dynamics(run.key)):
+    if is_wide or not (dynamics := results.dynamics(run.key)):
         return drawn
     edges = heaviest_edges(dynamics)
     heaviest_first = np.argsort(-edges.flux, kind="stable")

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _TOLERANCE = 0.002
 _REMEDY = "Its scores cannot be compared with new ones. Use the release that published it, or publish a new version."
 
 
+@cache
 def bundled_suites() -> dict[str, str]:
     """The name of each bundled suite's experiment."""
     specs = {name: document.read_document(path).spec for name, path in document.bundled().items()}

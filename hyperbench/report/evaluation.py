@@ -1,5 +1,6 @@
 """What `evaluate` adds to a report: the new method against each rival, and one table of methods by datasets."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,13 @@ def _by_dataset(results: Results, observed: Observed | None, measure: str) -> tu
     outcomes = outcomes_by(runs, "case", list(runs.method.unique()))
     scores = -outcomes.losses if measure == HELD_OUT else outcomes.losses
     return scores.rename(index=results.title).T, outcomes.unconverged.rename(index=results.title).T
+
+
+def _headings(titles: list[str]) -> list[str]:
+    """Datasets that differ only in one setting are headed by its value, as Lu for "cancer-cohort (cohort=Lu)"."""
+    parts = [match.groups() for title in titles if (match := re.fullmatch(r"(.*=)([^=]*)(\).*)", title))]
+    is_one_sweep = len(parts) == len(titles) > 1 and len({(before, after) for before, _, after in parts}) == 1
+    return [value for _, value, _ in parts] if is_one_sweep else titles
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +101,7 @@ class Evaluation:
         ]
         if parts:
             text += f" In paired tests that allow for {counted(len(rivals), 'rival')}, it {'; it '.join(parts)}."
+            text += " These tests use the sizes of the differences, so they may tell more than the ranks do."
         return text
 
     @property
@@ -109,6 +118,7 @@ class Evaluation:
     def _printed(self) -> pd.DataFrame:
         texts = self.scores.map("{:.3f}".format, na_action="ignore")
         texts = texts.mask(self.unconverged & texts.notna(), texts.map(lambda text: marked(text, True)))
+        texts = texts.set_axis(_headings(list(texts)), axis="columns")
         ranks = self._mean_ranks.reindex(texts.index).map("{:.1f}".format, na_action="ignore").rename("mean rank")
         return pd.concat([texts, ranks], axis="columns").rename_axis(index="method", columns=None)
 

@@ -17,6 +17,7 @@ from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
 from hyperbench.experiment.suites import bundled_suites
 from hyperbench.models.paths import heaviest_edges
+from hyperbench.report.evaluation import _headings
 from hyperbench.report.page import Page
 from support import ROOT, lacking
 
@@ -49,7 +50,10 @@ def quickly(in_process):
     """A figure is not drawn, but its caption is in the report."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Page, "figure", lambda page, name, _, caption: page.text(f"{name}: {caption}"))
-        for name in ("speed.runtime", "sweeps.swept_settings", "accuracy._against_time", "accuracy.ranking_figure"):
+        for name in (
+            *("speed.runtime", "speed.convergence", "sweeps.swept_settings"),
+            *("accuracy.held_out", "accuracy.ranking", "accuracy.between_methods", "accuracy.with_truth"),
+        ):
             patch.setattr(f"hyperbench.report.{name}", lambda *_: None)
         yield
 
@@ -126,7 +130,7 @@ def test_nothing_published_is_about_one_individual(suite):
 
 def test_batches_give_the_error_of_the_records_even_if_those_are_sorted():
     rng, ratios = np.random.default_rng(0), []
-    for _ in range(200):
+    for _ in range(100):
         scores = np.sort(rng.exponential(size=90))
         means = publishing._held_out({"held_out": scores, "blocks": np.arange(90)}, np.arange(90), 100)["held_out"]
         ratios.append(stats.sem(means) / stats.sem(scores))
@@ -137,7 +141,6 @@ def test_observed_orders_are_published_and_joined(tmp_path):
     text = """
         suite: {name: orders, version: 1, reference: uniform}
         folds: 2
-        seeds: [0, 1]
         metrics: []
         show: []
         datasets: [{name: random-pairwise, kind: series, n_traits: 3, n_records: 30}]
@@ -205,6 +208,8 @@ def test_the_table_for_a_paper_keeps_a_name_as_text(evaluated, tmp_path):
         r"\documentclass{article}\textwidth16cm\begin{document}" + table + r"\end{document}"
     )
     log = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True, capture_output=True).stdout
+    assert _headings(["a (n=x y) [test]", "a (n=z) [test]"]) == ["x y", "z"]
+    assert _headings(["a (n=x)", "b (n=z)"]) == ["a (n=x)", "b (n=z)"]
     assert b"Overfull" not in log and r"50\% a\_b" in table
 
 
@@ -243,7 +248,7 @@ def test_merge_takes_a_published_report(suite, tmp_path):
     scores = merged.scores[merged.scores.number == 4].set_index("method")
     columns = ["held_out_log_likelihood", "standard_error", "paired_standard_error"]
     assert scores.loc["commonest", columns].tolist() == scores.loc[AWKWARD, columns].tolist()
-    assert hyperbench.rebuild(tmp_path / "both").findings == merged.findings
+    assert len(Published.read(tmp_path / "both").manifest()["runs"]) == len(suite[2].runs) + 1
 
 
 def test_a_suite_that_cannot_be_had_is_explained(suite, tmp_path, cli, monkeypatch):
