@@ -175,10 +175,11 @@ def compare(
     if len(result.observed_scores):
         _say_order_scores(result)
     if len(result.consensus.columns):
-        pairs = [f"{row.before} before {row.after}" for row in result.consensus.head(10).itertuples()]
+        pairs = [f"{row.before} ahead of {row.after}" for row in result.consensus.head(10).itertuples()]
         if len(result.consensus) > len(pairs):
-            pairs.append("…")
-        say(f"All methods agree on: {'; '.join(pairs) or 'no ordering'}.")
+            pairs.append(f"and {len(result.consensus) - len(pairs):,} more in consensus.csv")
+        agreed = f"{'; '.join(pairs)}. This mostly says which trait is commoner" if pairs else "no pair of traits"
+        say(f"On paths that run until they have every trait, all methods agree on: {agreed}.")
     _conclude(result, out)
 
 

@@ -67,7 +67,8 @@ def test_compare_ranks_advises_and_counts_zeros(tmp_path, cli, no_drawing):
     scores = pd.read_csv(tmp_path / "out/scores.csv")
     assert outcome.status == 0 and scores.method.tolist() == ["pairwise", "uniform", "hyperhmm-chain"]
     assert scores.held_out_log_likelihood[2] == -np.inf and scores.zero_probability_share[2] > 0
-    assert all(words in outcome.out for words in ("Use pairwise", "exactly zero", "All methods agree on"))
+    assert all(words in outcome.out for words in ("Use pairwise", "exactly zero", "all methods agree on"))
+    assert " before " not in outcome.out.partition("all methods agree on")[2].splitlines()[0]
     assert outcome.out.count("A nat is") == 1
     results = Results(Store(tmp_path / "out"))
     uniform, pairwise, _ = (results.array(key, "held_out") for key in results.runs.key)
