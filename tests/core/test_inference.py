@@ -145,7 +145,7 @@ def plugin():
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/plugins.md").read_text(), re.M | re.S)
     (source,) = (block for block in blocks if "fit_map" in block)
     assert len(source.splitlines()) < 30
-    exec(source[: source.index("\nfit = ")], names := {})
+    exec(source[: source.index("\nprint(")], names := {})
     return names["RidgeOnClock"]()
 
 
