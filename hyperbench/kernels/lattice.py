@@ -1,5 +1,6 @@
 """The part of the hypercube that lies below some given states, at any L."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,6 +13,7 @@ from hyperbench.stored import Stored
 
 MOST_EDGES = 2**32 - 1  # indices are uint32
 DENSE = 16  # up to this many traits, summaries are exact sums over the whole cube
+_BLOCK_CELLS = DENSE * 2**DENSE
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +75,23 @@ class Lattice(Stored):
         """The place of each edge in a flattened (S, L) array."""
         return np.asarray(self.src * np.intp(self.n_traits) + self.traits)
 
-    def on_edges(self, rows: Array) -> Array:
-        """The edges' values, from (S, L) ones for each state and trait."""
-        return rows.take(self.cells)
+    def blocks(self) -> Iterator[tuple[Array, slice, Array]]:
+        """Consecutive parts of it, as their (S, L) states, their edges and their `cells`. They keep arrays small."""
+        if self.n_states <= (size := max(_BLOCK_CELLS // self.n_traits, 1)):
+            yield self.states(), slice(None), self.cells
+            return
+        for first in range(0, self.n_states, size):
+            ptr = self.ptr[first : first + size + 1]
+            edges, rows = slice(ptr[0], ptr[-1]), np.arange(len(ptr) - 1) * self.n_traits
+            states = unpack(self.keys[first : first + size], self.n_traits)
+            yield states, edges, rows.repeat(np.diff(ptr)) + self.traits[edges]
+
+    def edge_values(self, rows_of: Callable[[Array], Array]) -> Array:
+        """From a function of (S, L) states that gives a value for each state and trait."""
+        values = np.empty(self.n_edges)
+        for states, edges, cells in self.blocks():
+            rows_of(states).take(cells, out=values[edges], mode="clip")  # with "raise", numpy would fill a copy
+        return values
 
     def split(self, rows: Array) -> tuple[Array, Array]:
         """(S, L) next-trait probabilities, which it overwrites, as those of the edges and of any exit."""

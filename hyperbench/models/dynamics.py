@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple, Self, cast
 import numpy as np
 import scipy
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, choose, distinct_rows
 from hyperbench.data.carriers import order_shares
 from hyperbench.data.noise import Noise
@@ -105,6 +105,10 @@ class Dynamics(Stored, ABC):
         """The log probability that a path passes each state, where that has a closed form, and NaN elsewhere."""
         return np.full(len(states), np.nan)
 
+    def many_paths(self, n: int, rng: np.random.Generator) -> Array:
+        """As `sample_paths`, for summaries. It may use its random numbers in a quicker way than datasets do."""
+        return self.sample_paths(n, rng)
+
     def simulated_paths(self) -> Array:
         """The same large sample of paths at every call."""
         return _simulated_paths(weakref.ref(self)).astype(np.int64)
@@ -131,11 +135,15 @@ class Dynamics(Stored, ABC):
             paths = self.simulated_paths()
             return _frequencies(np.bincount((paths[:, :-1] * n + paths[:, 1:]).ravel(), minlength=n**2), paths)
         cube, parts = whole_cube(n), self.components(2 ** max(4, 18 - n))
-        total, cells = np.zeros((n, n)), cube.dst * np.intp(n) + cube.traits
-        for chain, weight in zip(parts.chains, parts.weights, strict=True):
-            arriving = np.zeros((cube.n_states, n))
-            arriving.put(cells, cube.on_edges(chain.dense_flux()))
-            total += weight * arriving.T @ chain.next_probabilities(cube.states())
+        arrivals = cube.dst * np.intp(n) + cube.traits
+
+        def follows(chain: Chain) -> Array:
+            rows, arriving = chain.next_probabilities(cube.states()), np.zeros((cube.n_states, n))
+            edges = rows.take(cube.cells)
+            arriving.ravel()[arrivals] = cube.reach(edges).take(cube.src) * edges
+            return np.asarray(arriving.T @ rows)
+
+        total = np.tensordot(parts.weights, parallel.map(follows, parts.chains), 1)
         return Matrix(total, 0.0 if parts.whole else 0.5 / len(parts.chains) ** 0.5)
 
     def error_rates(self) -> Noise:
@@ -240,7 +248,7 @@ def _simulated_paths(reference: weakref.ref[Dynamics]) -> Array:
     """The reference is weak, so that the cache keeps no large model alive."""
     dynamics = cast(Dynamics, reference())
     n = int(np.clip(1_000_000 // dynamics.n_traits, 2_000, 20_000))
-    return dynamics.sample_paths(n, np.random.default_rng(0)).astype(np.int16)
+    return dynamics.many_paths(n, np.random.default_rng(0)).astype(np.int16)
 
 
 def _order_chances(chain: "Chain", scoring: Scoring, queries: Array, share: float) -> Array:
@@ -308,7 +316,7 @@ class Chain(Dynamics):
     def dense_flux(self) -> Array:
         cube = whole_cube(self.n_traits)
         rows = self.next_probabilities(cube.states())
-        return np.asarray(rows * cube.reach(cube.on_edges(rows))[:, None])
+        return np.asarray(rows * cube.reach(rows.take(cube.cells))[:, None])
 
     def _next_rows(self, states: Array) -> Array:
         """`next_probabilities`, computed once for each distinct state."""

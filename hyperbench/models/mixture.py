@@ -13,7 +13,7 @@ from hyperbench.models.dynamics import Chain, Components, Dynamics
 from hyperbench.observation.base import Scoring
 
 _REACH_OPERATIONS, _SAMPLED_STEPS = 1e9, 1.5e6  # that exact sums may take, and otherwise guided paths
-_REACH_CELLS = 2.5e6  # the most states times traits of an exact sum, which takes 30 bytes for each
+_REACH_CELLS = 2.5e6  # the most states times traits of an exact sum, whose lattice must be built first
 _LEAST_REACH = 1e-280  # a sum of fluxes below this has lost its precision
 _ORDER_CHAINS = 64  # the most from which the order of a record's traits is computed
 
@@ -23,9 +23,9 @@ def log_reaches(chains: Sequence[Chain], states: Array) -> Array:
     n_cells = estimate_size(states)[0] * states.shape[1]
     if n_cells <= _REACH_CELLS and 20 * n_cells * len(chains) <= _REACH_OPERATIONS:
         lattice = Lattice.below(states)
-        below, wanted = lattice.states(), lattice.find(states)
+        wanted = lattice.find(states)
         reaches = parallel.map(
-            lambda chain: lattice.reach(lattice.on_edges(chain.next_probabilities(below)))[wanted], chains
+            lambda chain: lattice.reach(lattice.edge_values(chain.next_probabilities))[wanted], chains
         )
         with np.errstate(divide="ignore"):
             return np.log(reaches)

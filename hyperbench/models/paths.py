@@ -207,7 +207,7 @@ def heaviest_edges(dynamics: Dynamics, most: int = 5_000) -> Edges:
     n, error = dynamics.n_traits, 0.0
     if n <= DENSE:
         cube = whole_cube(n)
-        flux = cube.on_edges(dynamics.dense_flux())
+        flux = dynamics.dense_flux().take(cube.cells)
         kept = np.arange(len(flux)) if n <= EVERY_EDGE else np.argsort(-flux, kind="stable")[:most]
         states, traits, flux = cube.states()[cube.src[kept]], cube.traits[kept].astype(np.int64), flux[kept]
     else:

@@ -5,12 +5,15 @@ These are the rates of HyperTraPS and of mutual hazard networks. `Rates` is one 
 """
 
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
 import scipy
 
 from hyperbench.arrays import Array, unpack
+from hyperbench.data.carriers import completed_pairs
+from hyperbench.data.records import Snapshots
 from hyperbench.histories.model import NearestRates
 from hyperbench.kernels import guided
 from hyperbench.kernels.compile import kernel, lean_kernel
@@ -22,6 +25,8 @@ from hyperbench.models.mixture import Mixture
 from hyperbench.models.rate_loops import Departures, event_chances, finish_paths, multiplies_safely
 from hyperbench.models.rules import Rules
 from hyperbench.observation.base import Observation
+from hyperbench.observation.carriers import Carriers
+from hyperbench.observation.step import ByStep
 
 
 def _open(states: Array, rules: Rules | None) -> Array:
@@ -111,6 +116,25 @@ class Rates(Chain):
 
     def sample_paths(self, n: int, rng: np.random.Generator) -> Array:
         return _sample_paths(self.theta[None], n, rng) if self.rules is None else super().sample_paths(n, rng)
+
+    def many_paths(self, n: int, rng: np.random.Generator) -> Array:
+        """If rates are constant and traits only need others, each comes an exponential wait after the last of those."""
+        if self.rules is None or len(self.rules.listed) or not _independent(self.theta[None], None):
+            return self.sample_paths(n, rng)
+        log_times = -self.theta.diagonal()[:, None] - rng.gumbel(size=(self.n_traits, n))
+        needs = {j: np.flatnonzero(row).tolist() for j, row in enumerate(self.rules.needs)}
+        order = np.array(list(TopologicalSorter(needs).static_order()))
+        for j in order:
+            log_times[j] = np.logaddexp(log_times[j], log_times[needs[j]].max(axis=0, initial=-np.inf))
+        return np.asarray(order[np.argsort(log_times[order].T, axis=1, kind="stable")])  # rounding may tie a short wait
+
+    def expected_orders(self, carriers: Carriers, effort: float = 1.0) -> Array:
+        """Under the uniform model, both orders are equally likely in a complete snapshot."""
+        records, observation = carriers.distinct, self.observation
+        by_symmetry = self.is_uniform and type(observation) is ByStep and not observation.noise
+        if by_symmetry and type(records) is Snapshots and not records.n_unknown:
+            return np.asarray(completed_pairs(records, carriers.counts) * (1 - np.eye(self.n_traits)) / 2)
+        return super().expected_orders(carriers, effort)
 
     def finish_paths(self, paths: Array, taken: Array, rng: np.random.Generator) -> None:
         """Complete paths that have taken so many steps. It ignores `rules`."""

@@ -6,10 +6,10 @@ records keep a sampled path each, which is handed on from one chain to the next.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from hyperbench import parallel
 from hyperbench.arrays import Array, groups
 from hyperbench.data.carriers import completed_pairs, inherited_pairs, weighted_products
 from hyperbench.data.records import Phylogeny, Records
@@ -41,10 +41,14 @@ class Effort:
     # A pass moves each of a record's traits once.
     fewest_paths: int = 8
     most_paths: int = 2000
+    # The upper one in a fit's own table. Their error then adds a hundredth to the binomial variance that it allows for.
+    reported_paths: int = 100
     fewest_burn_in: int = 4
     most_burn_in: int = 64
     # Heavy records are thinned at random, so long as each pair of traits can expect to keep so many carriers.
     kept_carriers: int = 200
+    # They are sampled in 2, 4 or 8 independent parts, for as many threads, if a sweep of each then takes so long.
+    shard_seconds: float = 6e-4
     # Steps times traits, of the reweighted paths that are held together.
     cells_at_once: float = 2e7
 
@@ -68,8 +72,15 @@ class _Layout:
     """
 
     def __init__(
-        self, records: Records, weights: Array, uniforms: Array, chain: Process, observation: PathObservation
+        self,
+        records: Records,
+        weights: Array,
+        uniforms: Array,
+        chain: Process,
+        observation: PathObservation,
+        most_paths: int,
     ) -> None:
+        self.most_paths = most_paths
         self.records, noise, self.pairwise = records, observation.noise, chain.nearest_rates().same
         self.light, self.trellis = np.ones(records.n_records, np.bool_), None
         cheap = exact_cost(records, noise, True) <= EFFORT.exact_cost
@@ -90,13 +101,16 @@ class _Layout:
         self.is_sampled = ~self.light & (uniforms < self.chances)
         self.heavy = records.subset(self.is_sampled)
         self.rng = np.random.default_rng(0)
-        self._histories: Histories | None = None
+        self._shards: list[Array] = []
+        self._histories: list[Histories] = []
         self._rules: Constraints | None = None
         self._sweeps_a_pass, self.path_seconds = 0, 0.0
         if self.heavy.n_records:
             extent = Extent.of(self.heavy, noise)
             self._sweeps_a_pass = int(np.ceil(extent.free.sum() / max(extent.moves.sum(), 1)))
             self.path_seconds = self._sweeps_a_pass * float(extent.seconds().sum()) + 2e-9 * extent.free.size + 1e-4
+            n_shards = int(np.clip(extent.seconds().sum() / EFFORT.shard_seconds, 1, min(len(extent.free), 8)))
+            self._shards = groups(np.arange(len(extent.free)) % (1 << n_shards.bit_length() - 1))
             self.path_seconds *= 1 if chain.nearest_rates().rules is None else 3
             if not self.pairwise:  # each step asks the chain for its next-trait probabilities
                 self.path_seconds += 3e-8 * records.n_traits * float(extent.lengths.sum()) + 1e-4 * extent.lengths.max()
@@ -104,7 +118,7 @@ class _Layout:
     @property
     def n_paths(self) -> int:
         """Of each heavy record, for an estimate."""
-        return int(np.clip(EFFORT.estimate_seconds / self.path_seconds, EFFORT.fewest_paths, EFFORT.most_paths))
+        return int(np.clip(EFFORT.estimate_seconds / self.path_seconds, EFFORT.fewest_paths, self.most_paths))
 
     @property
     def least_seconds(self) -> float:
@@ -116,38 +130,44 @@ class _Layout:
             seconds + 2e-8 * self.trellis.lattice.n_states * self.records.n_traits + 5e-9 * len(self.trellis.graph.dst)
         )
 
-    @cached_property
-    def _states(self) -> Array:
-        assert self.trellis is not None
-        return self.trellis.lattice.states().astype(np.float64)
-
     def summed(self, trellis: Trellis, p: Array, weights: Array) -> tuple[Array, Array]:
         """The light records' expected orders, and whether each has a path."""
         f, lattice = trellis.forward(p), trellis.lattice
         possible = np.isfinite(trellis.by_record(trellis.term_log_likelihoods(f)))
-        uses = p * trellis.backward(p, f, trellis.weights(weights * possible))[1]
-        gains = np.zeros(self._states.shape)
-        gains[lattice.src, lattice.traits] = uses[: lattice.n_edges]
-        return self._states.T @ gains, possible
+        uses, before = trellis.backward(p, f, trellis.weights(weights * possible))[1], np.zeros((lattice.n_traits,) * 2)
+        uses *= p
+        for states, edges, cells in lattice.blocks():
+            gains = np.zeros(states.shape)
+            gains.ravel()[cells] = uses[: lattice.n_edges][edges]
+            before += states.T.astype(np.float64) @ gains
+        return before, possible
 
     def sampled(
         self, chain: Process, observation: PathObservation, weights: Array, n_paths: int
     ) -> tuple[Array, Array]:
         """The same for the heavy records, by Gibbs sampling under an L² model."""
         model = observation.path_model(chain.nearest_rates(), self.records)
-        if self._histories is None or model.rules is not self._rules:  # other rules may forbid the present paths
-            wanted = (self.n_paths if self._histories is None else n_paths) // 4
-            passes = max(min(wanted, EFFORT.most_burn_in), EFFORT.fewest_burn_in)
-            self._histories, self._rules = Histories(self.heavy, observation.noise, self.rng), model.rules
-            self._histories.burn_in(model, passes * max(self._sweeps_a_pass, 1))
-        before, paths_found = np.zeros((self.records.n_traits,) * 2), np.zeros(len(weights))
-        for path in range(-int(n_paths > 1), n_paths):  # the first pass leaves the last chain's paths behind
-            for _ in range(max(self._sweeps_a_pass, 1)):
-                possible = np.isfinite(self._histories.redraw(model, weights).after)
-            if path >= 0:
-                _count_places(self._histories.places(), weights * possible / n_paths, before)
-                paths_found += possible / n_paths
-        return before, paths_found
+        burn_in, n_sweeps = 0, max(self._sweeps_a_pass, 1)
+        if not self._histories or model.rules is not self._rules:  # other rules may forbid the present paths
+            wanted = (n_paths if self._histories else self.n_paths) // 4
+            burn_in, self._rules = max(min(wanted, EFFORT.most_burn_in), EFFORT.fewest_burn_in), model.rules
+            parts = zip(self._shards, self.rng.spawn(len(self._shards)), strict=True)
+            self._histories = [Histories(self.heavy.take(shard), observation.noise, rng) for shard, rng in parts]
+        paths_found = np.zeros(len(weights))
+
+        def sample(number: int) -> Array:
+            shard, histories, before = self._shards[number], self._histories[number], np.zeros(model.theta.shape)
+            if burn_in:
+                histories.burn_in(model, burn_in * n_sweeps)
+            for path in range(-int(n_paths > 1), n_paths):  # the first pass leaves the last chain's paths behind
+                for _ in range(n_sweeps):
+                    possible = np.isfinite(histories.redraw(model, weights[shard]).after)
+                if path >= 0:
+                    _count_places(histories.places(), weights[shard] * possible / n_paths, before)
+                    paths_found[shard] += possible / n_paths
+            return before
+
+        return np.sum(parallel.map(sample, range(len(self._shards))), axis=0), paths_found
 
     def reweighted(
         self, chain: Process, observation: PathObservation, weights: Array, n_paths: int
@@ -172,9 +192,11 @@ class Carriers:
 
     weights: how much each record counts. By default, once. A phylogeny becomes its reconstructed branches, and each
         counts for the tips below it.
+    most_paths: in place of `Effort.most_paths`.
     """
 
-    def __init__(self, records: Records, weights: Array | None = None) -> None:
+    def __init__(self, records: Records, weights: Array | None = None, most_paths: int | None = None) -> None:
+        self.most_paths = most_paths or EFFORT.most_paths
         if isinstance(records, Phylogeny):
             records, weights = inherited_pairs(records)
         self.records, self.weights = records, np.ones(records.n_records) if weights is None else weights
@@ -191,12 +213,18 @@ class Carriers:
         noise = observation.noise
         key = (noise.adds, noise.misses, observation.stops_by_state, chain.nearest_rates().same)
         if key not in self._layouts:
-            self._layouts[key] = _Layout(self.distinct, self.counts, self._uniforms, chain, observation)
+            self._layouts[key] = _Layout(
+                self.distinct, self.counts, self._uniforms, chain, observation, self.most_paths
+            )
         return self._layouts[key]
 
     def is_exact(self, chain: Process) -> bool:
         """Whether all the records are summed over, under a chain like this one."""
         return bool(self._layout(chain, self._observations(chain)[0]).light.all())
+
+    def keeps_no_paths(self, chain: Process) -> bool:
+        """Whether nothing is sampled for a chain like this one. Threads may then ask for such chains at once."""
+        return len(self._observations(chain)) == 1 and self.is_exact(chain)
 
     def affordable_chains(self, chain: Process, seconds: float) -> int:
         """How many chains like this one, and like the earlier ones, take about so long with no `effort`."""

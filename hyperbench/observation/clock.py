@@ -46,8 +46,14 @@ class OnClock(PathObservation):
 
     def _edges_and_stops(self, chain: Process, lattice: Lattice) -> tuple[Array, Array]:
         """The chances of each edge of the lattice, and of being observed in each of its states."""
-        gains, stops = chain.event_chances(lattice.states(), self._effects(chain.n_traits))
-        return lattice.on_edges(gains), stops
+        stops: list[Array] = []
+
+        def gains(states: Array) -> Array:
+            rows, stopping = chain.event_chances(states, self._effects(chain.n_traits))
+            stops.append(stopping)
+            return rows
+
+        return lattice.edge_values(gains), np.concatenate(stops)
 
     def parameters(self, chain: Process, trellis: Trellis) -> Array:
         return trellis.parameters(*self._edges_and_stops(chain, trellis.lattice), self.noise)

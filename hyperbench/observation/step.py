@@ -42,7 +42,7 @@ class ByStep(PathObservation):
         return weights[trellis.lattice.steps] if trellis.stops_by_state else weights[: trellis.n_stops]
 
     def parameters(self, chain: Process, trellis: Trellis) -> Array:
-        edges = trellis.lattice.on_edges(chain.next_probabilities(trellis.lattice.states()))
+        edges = trellis.lattice.edge_values(chain.next_probabilities)
         return trellis.parameters(edges, self.stops(trellis), self.noise)
 
     def path_model(self, rates: NearestRates, records: Records) -> PathModel:

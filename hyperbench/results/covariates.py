@@ -1,9 +1,8 @@
 """A fit's covariates: their effects in their own units, with intervals, and which of them are supported."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy
 
 from hyperbench.arrays import Array
@@ -12,6 +11,9 @@ from hyperbench.errors import Refusal
 from hyperbench.models.covariates import MISSING, NUMBER, effects_of
 from hyperbench.results.fit import Fit
 from hyperbench.results.intervals import ENDS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The chance that a fit with no true effect supports any. All that it could support share this (Bonferroni).
 FALSE_ALARMS = 0.05
@@ -94,13 +96,15 @@ def terms_of(fit: Fit) -> list[Term]:
     return terms
 
 
-def covariates(fit: Fit) -> pd.DataFrame:
+def covariates(fit: Fit) -> "pd.DataFrame":
     """How each covariate changes the log rate of each trait, with a 95% interval.
 
     A number's effect is for each of its own units, and a `level`'s is against the `reference`. `supported` allows for
     the number of effects. The log rate ratio is the sum of `pace`, which all traits share, and `relative`, which alone
     changes the order.
     """
+    import pandas as pd  # a fit does without it
+
     if not (terms := terms_of(fit)):
         raise Refusal("This fit has no covariates. Give --covariate COLUMN when fitting.")
     parts = []

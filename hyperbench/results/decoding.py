@@ -5,12 +5,13 @@ decoding), and the number of records that went on from a state. Where the record
 searched for or sampled. A fit in continuous time uses the ancestral reconstruction on its tree or series instead.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
 import scipy
 
+from hyperbench import parallel
 from hyperbench.arrays import Array, distinct_rows, pack
 from hyperbench.data.forest import Forest
 from hyperbench.data.noise import Noise
@@ -124,7 +125,7 @@ def _compiled(fit: Fit) -> _Compiled | None:
     scoring, scores = Scoring(records), np.zeros((1, records.n_records))
     if len(chains) > 1:
         scores = np.array([chain.observation.along_paths().scores(chain, scoring).mean(axis=0) for chain in chains])
-    parameters = [chain.observation.along_paths().parameters(chain, trellis) for chain in chains]
+    parameters = parallel.map(lambda chain: chain.observation.along_paths().parameters(chain, trellis), chains)
     return _Compiled(records, number, trellis, parameters, shares_given(scores, weights))
 
 
@@ -143,7 +144,7 @@ class History(NamedTuple):
 def _viterbi(compiled: _Compiled) -> list[History]:
     """Each chain proposes its best history for each record, and the one likeliest under the whole mixture wins."""
     trellis = compiled.trellis
-    routes = [decode.best_routes(trellis, parameters) for parameters in compiled.parameters]
+    routes = parallel.map(partial(decode.best_routes, trellis), compiled.parameters)
     probabilities = np.zeros((len(routes), compiled.records.n_records))
     for parameters, shares in zip(compiled.parameters, compiled.shares, strict=True):
         log_parameters, totals = decode.logarithms(parameters), trellis.record_log_likelihoods(parameters)

@@ -47,7 +47,7 @@ def summarise_each(replicates: Sequence[Dynamics], among: Array | None = None) -
             by_step, by_trait = np.split((steps_and_states.T @ replicates[k].dense_flux())[:, kept], 2)
             matrices[:, k] = by_step.T, by_trait
         else:
-            paths = replicates[k].sample_paths(n_paths, np.random.default_rng(k))
+            paths = replicates[k].many_paths(n_paths, np.random.default_rng(k))
             paths = paths if among is None else restricted(paths, among)
             matrices[:, k] = count_steps(paths) / n_paths, count_precedences(paths) / n_paths
         step()

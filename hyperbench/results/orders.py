@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, distinct_rows, evenly
 from hyperbench.data.carriers import completed_pairs, inherited_pairs, order_shares, shown_orders, weighted_products
 from hyperbench.data.clusters import distinct_members, record_weights
 from hyperbench.data.records import UNKNOWN, Phylogeny, Records, Snapshots
 from hyperbench.data.scope import scope_of
+from hyperbench.models.dynamics import Chain, Dynamics
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.carriers import EFFORT, Carriers
 from hyperbench.observation.tree_orders import inherited_orders, order_draws
@@ -183,6 +184,16 @@ def _inherited(fit: Fit, weights: Array) -> _Modelled:
     return _Modelled(inherited.probability, draws, ways, inherited.same_branch if on_phylogeny else 1.0, False)
 
 
+def _drawn_shares(replicates: list[Dynamics], carriers: Carriers) -> list[Array]:
+    """Sampled paths are handed on from one replicate to the next, so where there are any they go in turn."""
+    independent = all(isinstance(replicate, Chain) and carriers.keeps_no_paths(replicate) for replicate in replicates)
+    return parallel.map(
+        lambda replicate: order_shares(replicate.expected_orders(carriers, 0)).astype(np.float32),
+        replicates,
+        None if independent else 1,
+    )
+
+
 def _modelled(fit: Fit, weights: Array) -> _Modelled:
     """With several trees, the fit's members and its replicates are in the trees' order."""
     records, dynamics, replicates = fit.used_records, fit.dynamics, fit.replicates
@@ -190,15 +201,15 @@ def _modelled(fit: Fit, weights: Array) -> _Modelled:
     models = dynamics.members if isinstance(dynamics, Mixture) and len(trees) > 1 else (dynamics,)
     chosen, probabilities, draws, ways = evenly(len(models), _MOST_TREES), [], [], []
     for tree in chosen:
-        carriers = Carriers(trees[tree], weights)
+        carriers = Carriers(trees[tree], weights, EFFORT.reported_paths)
         probabilities.append(order_shares(models[tree].expected_orders(carriers, 1 / len(chosen))))
         if len(replicates) < 2:
             continue
         of_tree = np.array_split(np.arange(len(replicates)), len(models))[tree]
         n_draws = carriers.affordable_chains(replicates[0].components(1).chains[0], EFFORT.draws_seconds)
-        for k in of_tree[evenly(len(of_tree), -(-n_draws // len(chosen)))]:
-            draws.append(order_shares(replicates[k].expected_orders(carriers, 0)).astype(np.float32))
-            ways.append(replicates[k].components(1).chains[0].observation.sampling)
+        picked = [replicates[k] for k in of_tree[evenly(len(of_tree), -(-n_draws // len(chosen)))]]
+        draws += _drawn_shares(picked, carriers)
+        ways += [replicate.components(1).chains[0].observation.sampling for replicate in picked]
     return _Modelled(np.mean(probabilities, axis=0), np.array(draws), np.array(ways))
 
 

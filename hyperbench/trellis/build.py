@@ -227,6 +227,7 @@ class _Builder:
         self.rescalings: list[tuple[int, int, int]] = []
         self.error_powers: dict[tuple[int, ...], int] = {}
         self.scratch = np.full(lattice.n_states, -1)
+        self.tops = np.flatnonzero(lattice.ptr[1:] == lattice.ptr[:-1])
         self.one = self.error_product(np.zeros((1, 4), np.int64))
 
     def nodes(self, n: int) -> Array:
@@ -254,7 +255,12 @@ class _Builder:
 
     def layer(self, lows: Array, highs: Array) -> _Layer:
         """A copy of the lattice between two sets of states."""
-        states, src, dst, edges = between(self.lattice, lows, highs, self.scratch)
+        lattice = self.lattice
+        if 0 in lows and np.isin(self.tops, highs).all():  # all of it, as for snapshots, needs no search
+            states, edges = np.arange(lattice.n_states), np.arange(lattice.n_edges, dtype=np.uint32)
+            src, dst = lattice.src, lattice.dst
+        else:
+            states, src, dst, edges = between(lattice, lows, highs, self.scratch)
         self.connect(src + self.n_nodes, dst + self.n_nodes, edges)
         return states, self.nodes(len(states))
 
@@ -429,12 +435,12 @@ class _Builder:
         src, dst, parameter = (
             np.concatenate(part, dtype=np.uint32, casting="unsafe") for part in zip(*self.edges, strict=True)
         )
-        order = np.argsort(src, kind="stable")
-        position = np.empty_like(order)
-        position[order] = np.arange(len(order))
+        self.edges.clear()
+        ptr = np.r_[0, np.bincount(src, minlength=self.n_nodes).cumsum()]
+        order, position = np.argsort(src, kind="stable"), src  # which is not needed again
+        position[order] = np.arange(len(order), dtype=np.uint32)
         tails, sightings = (np.ascontiguousarray(np.hstack(parts)) for parts in (self.tails, self.sightings))
         tails[0], sightings[0] = position[tails[0]], position[sightings[0]]
-        ptr = np.r_[0, np.bincount(src, minlength=self.n_nodes).cumsum()]
         rescalings = np.reshape(self.rescalings, (-1, 3))
         parts = (ptr, dst[order], parameter[order], self.sources, np.concatenate(self.ends), rescalings)
         return Trellis(

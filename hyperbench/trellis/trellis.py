@@ -157,7 +157,9 @@ def order_posteriors(trellis: Trellis, p: Array, pairs: Array) -> Array:
 def logarithms(p: Array) -> Array:
     """Of the parameters, and a last 0 for the -1 that pads `best_routes`."""
     with np.errstate(divide="ignore"):
-        return np.append(np.log(p), 0.0)
+        logs = np.zeros(len(p) + 1)
+        np.log(p, out=logs[:-1])
+    return logs
 
 
 def viterbi_counts(trellis: Trellis, p: Array, weights: Array) -> Array:

@@ -26,6 +26,7 @@ from hyperbench import (
     Series,
     Snapshots,
     TreeOfTraits,
+    parallel,
 )
 from hyperbench.arrays import pack
 from hyperbench.data.carriers import order_shares
@@ -33,6 +34,7 @@ from hyperbench.data.phylogeny import Tree
 from hyperbench.data.records import PartialOrders, numbered_traits, tree_records
 from hyperbench.histories.histories import Histories
 from hyperbench.histories.model import PathModel
+from hyperbench.kernels import lattice
 from hyperbench.models.paths import BeamSearch
 from hyperbench.models.rates import DepartingRates
 from hyperbench.models.rules import parse_rules
@@ -207,6 +209,30 @@ def test_sampled_paths_follow_each_chain_in_turn_whatever_its_rules(monkeypatch)
         before = chain.expected_orders(shared)
         assert before[1, 2] + before[2, 1] == pytest.approx(3)
         assert before[1, 2] / 3 == pytest.approx(enumerated_in_carriers([chain], records)[1, 2], abs=0.05)
+
+
+def test_heavy_records_are_sampled_in_parts_on_any_number_of_threads(monkeypatch):
+    records, chain = snapshots("1111", "1110", "0111", "1011", "1011"), Rates(np.diag([1.0, 0, -1, 0.5]))
+    sample_carriers(monkeypatch)
+    monkeypatch.setattr(carriers, "EFFORT", replace(carriers.EFFORT, shard_seconds=1e-12))
+    alone = chain.order_in_carriers(records).values
+    with parallel.sharing(3):
+        np.testing.assert_equal(chain.order_in_carriers(records).values, alone)
+    assert alone == pytest.approx(enumerated_in_carriers([chain], records), abs=0.06, nan_ok=True)
+
+
+@pytest.mark.parametrize("on_clock", [False, True])
+def test_a_lattice_in_blocks_gives_the_orders_of_enumeration(on_clock, monkeypatch):
+    monkeypatch.setattr(lattice, "_BLOCK_CELLS", 15)
+    rng, records = np.random.default_rng(0), snapshots("11110", "01011", "11111")
+    chain = observed_at_random(Rates(rng.normal(size=(5, 5))), Noise(), on_clock, rng)
+    expected = enumerated_in_carriers([chain], records)
+    assert chain.order_in_carriers(records).values == pytest.approx(expected, nan_ok=True)
+
+
+def test_the_uniform_model_counts_half_of_the_carriers_for_each_order():
+    before = Rates.uniform(3).expected_orders(carriers.Carriers(snapshots("111", "110", "110", "001")))
+    assert before.tolist() == [[0, 1.5, 0.5], [1.5, 0, 0.5], [0.5, 0.5, 0]]
 
 
 def test_thinning_keeps_the_carriers_of_rare_pairs(monkeypatch):

@@ -10,7 +10,9 @@ from hyperbench.histories.model import PathModel, by_event, rows_of_rates
 from hyperbench.kernels import guided, rates
 from hyperbench.kernels.lattice import whole_cube
 from hyperbench.kernels.rates import log_rates
+from hyperbench.models.dynamics import count_precedences, count_steps
 from hyperbench.models.rates import DepartingRates, MeanRates
+from hyperbench.models.rules import Rules
 
 N = 11  # more than one SIMD block, and no multiple of four
 THETA = np.random.default_rng(0).normal(0, 0.7, (N, N))
@@ -83,6 +85,15 @@ def test_compiled_paths_have_the_exact_ordering(chain):
     assert (np.sort(paths, axis=1) == np.arange(N)).all()
     shares = np.array([(paths == trait).mean(axis=0) for trait in range(N)])
     assert shares == pytest.approx(chain.ordering().values, abs=0.01)
+
+
+def test_waits_after_the_needed_traits_give_the_exact_ordering():
+    needs = np.tril(np.random.default_rng(6).random((N, N)) < 0.2, -1)[ORDER][:, ORDER]
+    chain = Rates(np.diag(3 * THETA[0]), Rules.from_needs(needs))
+    paths = chain.many_paths(40_000, np.random.default_rng(0))
+    assert count_steps(paths) / len(paths) == pytest.approx(chain.ordering().values, abs=0.01)
+    assert count_precedences(paths) / len(paths) == pytest.approx(chain.precedence().values, abs=0.01)
+    assert not count_precedences(paths)[needs].any()
 
 
 def test_bundles_of_one_path_are_the_plain_guided_paths():

@@ -8,14 +8,16 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit
 
 import hyperbench
-from hyperbench import Context, Refusal, tables
+from hyperbench import Context, Refusal, parallel, tables
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import tree_records
 from hyperbench.experiment.task import order_coverage
 from hyperbench.inference.cross_validation import cross_validate, experiment_folds
+from hyperbench.likelihood import exact
 from hyperbench.likelihood.base import RateFamily
 from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.plugins.registry import methods
+from hyperbench.results import intervals
 from support import INPUTS, ordering, snapshots
 
 
@@ -34,6 +36,18 @@ def test_its_intervals_hold_the_truth_on_many_records(sampling, n_truths):
     assert np.mean([values["carrier_order_coverage"] for values in of_orders]) > 0.9
     assert np.mean([fit.matrices["upper"] - fit.matrices["lower"] for fit in fits]) < 0.15
     assert all(fit.summary["converged"] and fit.summary["method"] == "auto" for fit in fits)
+
+
+def test_the_number_of_threads_changes_no_result(monkeypatch):
+    monkeypatch.setattr(exact, "_LEAST_SHARED_COST", 0)
+    monkeypatch.setattr(intervals, "_FEWEST_SHARED_TRAITS", 0)
+    monkeypatch.setattr(intervals, "_EXACT_TRAITS", 0)
+    records, results = hyperbench.simulate("random-pairwise", n_traits=5, n_records=200, seed=1).records, []
+    for jobs in (1, 3):
+        fit = hyperbench.fit(records, draws=40, jobs=jobs)
+        with parallel.sharing(jobs):
+            results.append((fit.matrices, {name: table.to_csv() for name, table in tables.written(fit).items()}))
+    np.testing.assert_equal(*results)
 
 
 @pytest.mark.parametrize("departing", [None, [[0, 0], [1, 0]], [[1, 0]]])

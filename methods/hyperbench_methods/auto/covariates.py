@@ -43,8 +43,6 @@ class Constants:
 
     ascent: int = 12  # steps towards the mode, with which each chain begins
     shortest_chain: int = 100  # before it is first tested. It is about two of the longest autocorrelation times
-    # On the worst slope. Chains this short often give 1.3 within one mode, and the intervals allow for that.
-    r_hat: float = 1.5
     # Noise of this size is added to the slopes that are tested. With very many records, chains would otherwise run on
     # to close gaps that no reader could care about, and that the intervals include.
     negligible_gap: float = 0.03
@@ -84,7 +82,8 @@ class SlopePrior(Prior):
         self.of_theta, self.slopes, self.n_traits = of_theta, likelihood.slopes, likelihood.n_traits
         self.centre = of_theta.centre
         self.widths = np.r_[of_theta.widths, np.full(self.slopes.stop - self.slopes.start, CONSTANTS.relative_scale)]
-        self._stretch = CONSTANTS.pace_scale * self.n_traits**0.5 / CONSTANTS.relative_scale
+        # The scale along the direction in which all of a covariate's slopes change alike, over that across it.
+        self._scale_ratio = CONSTANTS.pace_scale * self.n_traits**0.5 / CONSTANTS.relative_scale
 
     def _with_means_times(self, factor: float, z: Array) -> Array:
         by_column = z.reshape(len(z), -1, self.n_traits)
@@ -92,13 +91,13 @@ class SlopePrior(Prior):
 
     def cost(self, z: Array) -> tuple[Array, Array]:
         costs, gradients = self.of_theta.cost(z[:, : self.slopes.start])
-        t, freedom = self._with_means_times(1 / self._stretch, z[:, self.slopes]), CONSTANTS.degrees_of_freedom
-        by_slope = self._with_means_times(1 / self._stretch, (freedom + 1) * t / (freedom + t * t))
+        t, freedom = self._with_means_times(1 / self._scale_ratio, z[:, self.slopes]), CONSTANTS.degrees_of_freedom
+        by_slope = self._with_means_times(1 / self._scale_ratio, (freedom + 1) * t / (freedom + t * t))
         return costs + (freedom + 1) / 2 * np.log1p(t * t / freedom).sum(axis=1), np.hstack([gradients, by_slope])
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         t = rng.standard_t(CONSTANTS.degrees_of_freedom, (n, self.slopes.stop - self.slopes.start))
-        return np.hstack([self.of_theta.draw(n, rng), self._with_means_times(self._stretch, t)])
+        return np.hstack([self.of_theta.draw(n, rng), self._with_means_times(self._scale_ratio, t)])
 
 
 class _Sampled(NamedTuple):
@@ -155,7 +154,6 @@ class _Way:
             max_iterations=max_iterations,
             n_draws=CONSTANTS.kept_draws[0],
             threads=threads,
-            r_hat=CONSTANTS.r_hat,
         )
         return _Sampled(self.likelihood, sample)
 
