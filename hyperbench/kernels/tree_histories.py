@@ -133,8 +133,9 @@ class Eras(NamedTuple):
 class _Segments(NamedTuple):
     """The forest cut at the other traits' changes, from the top down. Segment 0 is the origin, and has no length.
 
-    table: [s // WIDTH, column, s % WIDTH]. above: the segment before. change: the one that ends it, or -1 for a node.
-    crowded: as in `Forest`. of_node: (nodes,), the segment that ends at each.
+    table: [column, s], padded to a multiple of `WIDTH`. above: the segment before. crowded: as in `Forest`.
+    change: the one that ends it, or -1 for a node. of_node, of_change: the segment that ends at each.
+    Indices are unsigned, which spares the test for a negative one.
     """
 
     table: Array
@@ -142,14 +143,15 @@ class _Segments(NamedTuple):
     change: Array
     crowded: Array
     of_node: Array
+    of_change: Array
 
 
 # Columns of `_Segments.table`. SHORT is by how many the other traits fall short of `Shape.fewest`. TIME and MOVING are
 # as in `Lengths`, and WHOLE says that the segment is all of its branch. SEEN weighs j's state at the segment's end.
 GAIN, REST_0, REST_1, SHORT, TIME, MOVING, WHOLE, SEEN_0, SEEN_1, N_COLUMNS = range(10)
 # Columns of the table of weights. STILL is the part of T[s, s] that surely has no change. LEAVE is as in `_timed`.
-T00, T01, T10, T11, STILL_0, STILL_1, LEAVE_0, LEAVE_1, N_WEIGHTS = range(9)
-_BITS, _LANE = WIDTH.bit_length() - 1, WIDTH - 1  # s >> _BITS and s & _LANE are quicker than a signed division
+# MESSAGE is that at the segment's end.
+T00, T01, T10, T11, STILL_0, STILL_1, LEAVE_0, LEAVE_1, MESSAGE_0, MESSAGE_1, N_WEIGHTS = range(11)
 # A record that cannot be wrong counts as wrong with this chance, so that what the others say of it is not lost.
 _NEVER = 1e-30
 # The weight of a chosen tip with too few traits. With 0, a chain that starts with no changes could not get going.
@@ -197,30 +199,28 @@ def _cut(shape: Shape, lengths: Lengths, history: History, j: int, room: Array) 
     n_nodes, size = len(shape.parents), 1 + len(shape.parents)
     for k in history.trait:
         size += k != j
-    table = room[: (size + WIDTH - 1) // WIDTH * N_COLUMNS].reshape(-1, N_COLUMNS, WIDTH)
+    table = room[: (size + WIDTH - 1) // WIDTH * N_COLUMNS].reshape(N_COLUMNS, -1)
     for column in range(N_COLUMNS):
         for lane in range(WIDTH):
-            table[0, column, lane] = table[-1, column, lane] = 0
-    above, change, of_node = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(n_nodes, np.int64)
-    crowded, s, n_roots = np.zeros(size, np.bool_), 1, 0
-    above[0] = change[0] = -1
+            table[column, 0] = table[column, -1 - lane] = 0
+    times, movings, shorts, wholes = table[TIME], table[MOVING], table[SHORT], table[WHOLE]
+    above, change, crowded = np.empty(size, np.uint32), np.empty(size, np.int32), np.zeros(size, np.bool_)
+    of_node, of_change = np.empty(n_nodes, np.uint32), np.empty(len(history.trait), np.uint32)
+    above[0], change[0], s, n_roots = 0, -1, 1, 0
     for node in range(n_nodes):
         parent, mean, moving, begin = shape.parents[node], lengths.means[node], lengths.moving[node], 0.0
-        above[s], n_roots = 0 if parent < 0 else of_node[parent], n_roots + (parent < 0)
-        top = s
+        above[np.uint32(s)], n_roots, top = 0 if parent < 0 else of_node[parent], n_roots + (parent < 0), s
         for e in range(history.first[node], history.first[node + 1]):
             if history.trait[e] != j:
-                end, block, lane = 1.0 if moving else history.place[e], s >> _BITS, s & _LANE
-                table[block, TIME, lane], table[block, MOVING, lane] = (end - begin) * mean, moving
-                table[block, SHORT, lane], table[block, WHOLE, lane] = shape.fewest[node], 0
-                change[s], above[s + 1], s = e, s, s + 1
+                end, at = 1.0 if moving else history.place[e], np.uint32(s)
+                times[at], movings[at], shorts[at], wholes[at] = (end - begin) * mean, moving, shape.fewest[node], 0
+                change[at], of_change[e], above[np.uint32(s + 1)], s = e, s, s, s + 1
                 moving, begin = (1.0, 0.0) if moving else (0.0, end)
-        block, lane = s >> _BITS, s & _LANE
-        table[block, TIME, lane], table[block, MOVING, lane] = (1 - begin) * mean, moving
-        table[block, SHORT, lane], table[block, WHOLE, lane] = shape.fewest[node], s == top
-        change[s], crowded[s], of_node[node], s = -1, shape.crowded[node], s, s + 1
+        at = np.uint32(s)
+        times[at], movings[at], shorts[at], wholes[at] = (1 - begin) * mean, moving, shape.fewest[node], s == top
+        change[at], crowded[at], of_node[node], s = -1, shape.crowded[node], s, s + 1
     crowded[0] = n_roots > 1
-    return _Segments(table, above, change, crowded, of_node)
+    return _Segments(table, above, change, crowded, of_node, of_change)
 
 
 @kernel
@@ -236,7 +236,7 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
     rates, lacking = room[: n_eras * size], room[n_eras * size :]
     factors, steps = model.factors.reshape(-1, WIDTH), model.steps.reshape(-1, WIDTH)
     gating, base_rates = gates.factors.reshape(-1, WIDTH), model.base_rates.reshape(-1, WIDTH)
-    codes, losing, era_after = np.zeros(n_eras, np.int64), np.zeros(n_eras), np.empty(len(segments.above), np.int64)
+    codes, losing, era_after = np.zeros(n_eras, np.int64), np.zeros(n_eras), np.zeros(len(segments.above), np.uint32)
     of_era, own, without, with_j = np.zeros((n_eras, 4)), j // WIDTH - low, 0, 0
     for row in range(size):
         store(rates, row, load(base_rates, low + row))
@@ -250,13 +250,14 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
                 at = (2 * k + 1) * n_rows + low + row
                 store(rates, row, load(rates, row) * load(factors, at))
                 store(lacking, row, load(lacking, row) + load(steps, at))
+    gains, rests_0, rests_1, shorts = table[GAIN], table[REST_0], table[REST_1], table[SHORT]
+    seen_0, seen_1 = table[SEEN_0], table[SEEN_1]
     new, gated = 0, len(gates.listed) > 0
     for s in range(len(segments.above)):
-        e, era = segments.change[s], era_after[segments.above[s]] if s else 0
-        era_after[s], short = era, table[s >> _BITS, SHORT, s & _LANE] + of_era[era, SHORT]
-        table[s >> _BITS, SHORT, s & _LANE] = short
-        table[s >> _BITS, SEEN_0, s & _LANE] = _TOO_FEW if short > 0 and e < 0 else 1.0
-        table[s >> _BITS, SEEN_1, s & _LANE] = _TOO_FEW if short > 1 else 1.0
+        e, era = segments.change[s], era_after[segments.above[s]]
+        era_after[s], short = era, shorts[s] + of_era[era, SHORT]
+        shorts[s], seen_0[s] = short, _TOO_FEW if (short > 0) & (e < 0) else 1.0
+        seen_1[s] = _TOO_FEW if short > 1 else 1.0
         if e >= 0:
             k, is_gain, new = history.trait[e], history.is_gain[e], new + 1
             codes[new], era_after[s] = codes[era] ^ gates.codes[k], new
@@ -266,12 +267,10 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
                 at = (2 * k + is_gain) * n_rows + low + row
                 store(rates, new * size + row, load(rates, era * size + row) * load(factors, at))
                 store(lacking, new * size + row, load(lacking, era * size + row) + load(steps, at))
-            table[s >> _BITS, SEEN_1, s & _LANE] = model.factors[2 * j + 1, k] if is_gain else 1
+            seen_1[s] = model.factors[2 * j + 1, k] if is_gain else 1
             if gated and is_gain:
-                table[s >> _BITS, SEEN_0, s & _LANE] *= gates.factors[_gate(gates.listed, codes[era]), k]
-                table[s >> _BITS, SEEN_1, s & _LANE] *= gates.factors[
-                    _gate(gates.listed, codes[era] ^ gates.codes[j]), k
-                ]
+                seen_0[s] *= gates.factors[_gate(gates.listed, codes[era]), k]
+                seen_1[s] *= gates.factors[_gate(gates.listed, codes[era] ^ gates.codes[j]), k]
         if e >= 0 or s == 0:
             if gated:
                 without, with_j = _gate(gates.listed, codes[new]), _gate(gates.listed, codes[new] ^ gates.codes[j])
@@ -283,55 +282,59 @@ def _add_rates(segments: _Segments, history: History, model: Model, j: int, infl
                     rest_0 += others * load(gating, without * size + row)
                     rest_1 += others * load(gating, with_j * size + row) * load(factors, (2 * j + 1) * size + row)
                 of_era[new, REST_0], of_era[new, REST_1] = across(rest_0) + losing[new], across(rest_1) + losing[new]
-        for column in range(3):
-            table[s >> _BITS, column, s & _LANE] = of_era[era, column]
+        gains[s], rests_0[s], rests_1[s] = of_era[era, GAIN], of_era[era, REST_0], of_era[era, REST_1]
 
 
 @lean_kernel
-def _timed(table: Array, at: int, pace: float, loss: float, weights: Array, to: int) -> Any:
+def _timed(table: Array, at: int, step: int, pace: float, loss: float, weights: Array) -> Any:
     """T = exp(Mt) / exp(λt) for a row of segments, where λ is M's larger eigenvalue. Returns (λ + rest₀) t.
 
+    Both tables are in rows of `WIDTH`, of which a column has `step`.
     Between given ends, the process is the two-state chain that leaves s at the rate LEAVE = λ - M[s, s]. That chain
     forgets its state at the sum of the two rates, and STILL is the chance that it never does.
     """
-    gain, t = pace * load(table, at + GAIN), if_above(load(table, at + MOVING), 0.0, 0.0, load(table, at + TIME))
-    half = (loss + load(table, at + REST_1) - load(table, at + REST_0) - gain) / 2
+    gain, t = (
+        pace * load(table, at + GAIN * step),
+        if_above(load(table, at + MOVING * step), 0.0, 0.0, load(table, at + TIME * step)),
+    )
+    half = (loss + load(table, at + REST_1 * step) - load(table, at + REST_0 * step) - gain) / 2
     large = larger(square_root(half * half + gain * loss) + absolute(half), 1e-30)
     small = gain * loss / large
     leave_0, leave_1 = if_above(half, 0.0, small, large), if_above(half, 0.0, large, small)
-    # exp(-x) and 1 - exp(-x), each to a small relative error, from a series at x / 1024 that is squared ten times.
+    # exp(-x) and 1 - exp(-x), each to a small relative error, from a series at x / 2^n that is squared n times.
     x = (small + large) * t
-    x = if_above(x, 200.0, 200.0, x) * (1 / 1024)
+    n_squarings = 10 if any_below(like(table, 0.8), x) else 2
+    x = if_above(x, 200.0, 200.0, x) * (1 / 1024 if n_squarings == 10 else 1 / 4)
     moved = x * (1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x * (1 / 720))))))
     kept = 1 - moved
-    for _ in range(10):
+    for _ in range(n_squarings):
         moved, kept = moved * (1 + kept), kept * kept
     moved = moved / (small + large)
-    store(weights, to + T00, kept + leave_1 * moved)
-    store(weights, to + T01, gain * moved)
-    store(weights, to + T10, loss * moved)
-    store(weights, to + T11, kept + leave_0 * moved)
-    store(weights, to + STILL_0, kept)
-    store(weights, to + STILL_1, kept)
-    store(weights, to + LEAVE_0, leave_0)
-    store(weights, to + LEAVE_1, leave_1)
+    store(weights, at + T00 * step, kept + leave_1 * moved)
+    store(weights, at + T01 * step, gain * moved)
+    store(weights, at + T10 * step, loss * moved)
+    store(weights, at + T11 * step, kept + leave_0 * moved)
+    store(weights, at + STILL_0 * step, kept)
+    store(weights, at + STILL_1 * step, kept)
+    store(weights, at + LEAVE_0 * step, leave_0)
+    store(weights, at + LEAVE_1 * step, leave_1)
     return (leave_0 - gain) * t
 
 
 @lean_kernel
-def _exponential(table: Array, at: int, pace: float, loss: float, weights: Array, to: int) -> None:
+def _exponential(table: Array, at: int, step: int, pace: float, loss: float, weights: Array) -> None:
     """T = (1 - moving) I + moving (I - μM)⁻¹, for those of a row of segments whose length is random.
 
     LEAVE is the chance that j's change is the next event in state s, before any other's and the branch's end.
     """
-    mean, moving, short = load(table, at + TIME), load(table, at + MOVING), load(table, at + SHORT)
-    gains, losses = mean * pace * load(table, at + GAIN), mean * loss
+    mean, moving, short = load(table, at + TIME * step), load(table, at + MOVING * step), load(table, at + SHORT * step)
+    gains, losses = mean * pace * load(table, at + GAIN * step), mean * loss
     moving_0, moving_1 = if_above(short, 0.0, 1.0, moving), if_above(short, 1.0, 1.0, moving)
-    ends_0 = if_above(short, 0.0, 0.0, 1.0) + mean * load(table, at + REST_0)
-    ends_1 = if_above(short, 1.0, 0.0, 1.0) + mean * load(table, at + REST_1)
+    ends_0 = if_above(short, 0.0, 0.0, 1.0) + mean * load(table, at + REST_0 * step)
+    ends_1 = if_above(short, 1.0, 0.0, 1.0) + mean * load(table, at + REST_1 * step)
     all_0, all_1 = ends_0 + gains, ends_1 + losses
     share, per_0, per_1 = 1 / (ends_0 * all_1 + gains * ends_1), 1 / all_0, 1 / all_1
-    still_0, still_1 = (1 - moving_0) * load(table, at + WHOLE), (1 - moving_1) * load(table, at + WHOLE)
+    still_0, still_1 = (1 - moving_0) * load(table, at + WHOLE * step), (1 - moving_1) * load(table, at + WHOLE * step)
     values = (
         still_0 + moving_0 * all_1 * share,
         moving_0 * gains * share,
@@ -342,115 +345,120 @@ def _exponential(table: Array, at: int, pace: float, loss: float, weights: Array
         gains * per_0,
         losses * per_1,
     )
-    for column in range(N_WEIGHTS):
-        store(weights, to + column, if_above(moving, 0.0, values[column], load(weights, to + column)))
+    for column in range(len(values)):
+        to = at + column * step
+        store(weights, to, if_above(moving, 0.0, values[column], load(weights, to)))
 
 
 @kernel
 def _upward(
     segments: _Segments, recorded: Array, origin_odds: float, pace: float, loss: float, chances: Array, room: Array
-) -> tuple[float, Array, Array]:
+) -> tuple[float, Array]:
     """Felsenstein's pruning for one trait: the message at a segment's start is T · (the message at its end).
 
-    Returns the log-likelihood of all else with its history summed out, but for a constant; the table of weights, laid
-    out as `_Segments.table`; and the (segments, 2) messages at their ends.
+    Returns the log-likelihood of all else with its history summed out, but for a constant; and the table of weights,
+    laid out as `_Segments.table`.
     """
-    table, above, crowded = segments.table, segments.above, segments.crowded
-    rows, weight_rows = table.reshape(-1, WIDTH), room[: len(table) * N_WEIGHTS]
-    weights, messages = weight_rows.reshape(-1, N_WEIGHTS, WIDTH), room[len(weight_rows) :].reshape(-1, 2)[: len(above)]
-    exponents, zero = like(rows, 0.0), like(rows, 0.0)
-    for block in range(len(table)):
-        at, to = block * N_COLUMNS, block * N_WEIGHTS
-        if any_below(load(rows, at + MOVING), like(rows, 1e-300)):
-            exponents += _timed(rows, at, pace, loss, weight_rows, to)
-        if any_below(zero, load(rows, at + MOVING)):
-            _exponential(rows, at, pace, loss, weight_rows, to)
-    for s in range(len(above)):
-        messages[s, 0], messages[s, 1] = table[s >> _BITS, SEEN_0, s & _LANE], table[s >> _BITS, SEEN_1, s & _LANE]
-    for node, s in enumerate(segments.of_node):
-        m0, m1 = messages[s, 0] * chances[recorded[node], 0], messages[s, 1] * chances[recorded[node], 1]
-        messages[s, 0], messages[s, 1] = (np.log(m0), np.log(m1)) if crowded[s] else (m0, m1)
-    messages[0, 0], messages[0, 1] = (0.0, np.log(origin_odds)) if crowded[0] else (1.0, origin_odds)
+    above, crowded, step = segments.above, segments.crowded, segments.table.shape[1] // WIDTH
+    rows, weight_rows = segments.table.reshape(-1, WIDTH), room[: step * N_WEIGHTS]
+    weights, exponents, zero = weight_rows.reshape(N_WEIGHTS, -1), like(rows, 0.0), like(rows, 0.0)
+    for at in range(step):
+        if any_below(load(rows, at + MOVING * step), like(rows, 1e-300)):
+            exponents += _timed(rows, at, step, pace, loss, weight_rows)
+        if any_below(zero, load(rows, at + MOVING * step)):
+            _exponential(rows, at, step, pace, loss, weight_rows)
+        store(weight_rows, at + MESSAGE_0 * step, load(rows, at + SEEN_0 * step))
+        store(weight_rows, at + MESSAGE_1 * step, load(rows, at + SEEN_1 * step))
+    t00, t01, t10, t11 = weights[T00], weights[T01], weights[T10], weights[T11]
+    absent, present, chances = weights[MESSAGE_0], weights[MESSAGE_1], chances.reshape(-1)
+    for node in range(len(recorded)):
+        s, value = segments.of_node[node], 2 * min(np.uint8(recorded[node]), np.uint8(2))
+        m0, m1 = absent[s] * load(chances, value), present[s] * load(chances, value + 1)
+        absent[s], present[s] = (np.log(m0), np.log(m1)) if crowded[s] else (m0, m1)
+    absent[0], present[0] = (0.0, np.log(origin_odds)) if crowded[0] else (1.0, origin_odds)
     total = across(exponents)
-    for s in range(len(above) - 1, -1, -1):
-        m0, m1 = messages[s, 0], messages[s, 1]
+    for number in range(len(above) - 1, -1, -1):
+        s = np.uint32(number)
+        m0, m1, up = absent[s], present[s], above[s]
         if crowded[s]:
             top = max(m0, m1)
             m0, m1, total = math.exp(m0 - top), math.exp(m1 - top), total + top
-            messages[s, 0], messages[s, 1] = m0, m1
-        up_0 = weights[s >> _BITS, T00, s & _LANE] * m0 + weights[s >> _BITS, T01, s & _LANE] * m1
-        up_1 = weights[s >> _BITS, T10, s & _LANE] * m0 + weights[s >> _BITS, T11, s & _LANE] * m1
+            absent[s], present[s] = m0, m1
+        up_0, up_1 = t00[s] * m0 + t01[s] * m1, t10[s] * m0 + t11[s] * m1
         norm = up_0 + up_1
-        if norm < 1e-20 or norm > 1e20 or s == 0:
+        if not s:
+            total += np.log(norm)
+            break
+        if norm < 1e-20 or norm > 1e20:
             up_0, up_1, total = up_0 / norm, up_1 / norm, total + np.log(norm)
-        if s and crowded[above[s]]:
-            messages[above[s], 0] += np.log(up_0)
-            messages[above[s], 1] += np.log(up_1)
-        elif s:
-            messages[above[s], 0] *= up_0
-            messages[above[s], 1] *= up_1
-    return total, weights, messages
+        if crowded[up]:
+            absent[up], present[up] = absent[up] + np.log(up_0), present[up] + np.log(up_1)
+        else:
+            absent[up], present[up] = absent[up] * up_0, present[up] * up_1
+    return total, weights
 
 
 @kernel
-def _add_marginals(
-    segments: _Segments, weights: Array, messages: Array, recorded: Array, chances: Array, sums: Array
-) -> None:
+def _add_marginals(segments: _Segments, weights: Array, recorded: Array, chances: Array, sums: Array) -> None:
     """Add to (2, nodes) sums each node's chance of the trait, and 1 / P(what was recorded of it | all else).
 
     Both are given the other traits' histories. The second is the posterior mean of 1 / chances[recorded, true].
     """
-    shares = np.empty((len(messages), 2))
-    shares[0, 0], shares[0, 1] = messages[0, 0], messages[0, 1]
-    for s in range(1, len(messages)):
-        m0, m1, block, lane = messages[s, 0], messages[s, 1], s >> _BITS, s & _LANE
-        t00, t01 = weights[block, T00, lane] * m0, weights[block, T01, lane] * m1
-        t10, t11 = weights[block, T10, lane] * m0, weights[block, T11, lane] * m1
-        from_0 = shares[segments.above[s], 0] / (t00 + t01 + 1e-280)
-        from_1 = shares[segments.above[s], 1] / (t10 + t11 + 1e-280)
+    absent, present, inverses = weights[MESSAGE_0], weights[MESSAGE_1], np.empty(6)
+    shares = np.empty((len(segments.above), 2))
+    shares[0, 0], shares[0, 1] = absent[0] / (absent[0] + present[0]), present[0] / (absent[0] + present[0])
+    for s in range(1, len(shares)):
+        t00, t01 = weights[T00, s] * absent[s], weights[T01, s] * present[s]
+        t10, t11 = weights[T10, s] * absent[s], weights[T11, s] * present[s]
+        # The divisions do not wait for the segment above.
+        from_0 = shares[segments.above[s], 0] * (1 / (t00 + t01 + 1e-280))
+        from_1 = shares[segments.above[s], 1] * (1 / (t10 + t11 + 1e-280))
         shares[s, 0], shares[s, 1] = from_0 * t00 + from_1 * t10, from_0 * t01 + from_1 * t11
-    norm = 1 / (messages[0, 0] + messages[0, 1])
-    for node, s in enumerate(segments.of_node):
-        sums[0, node] += norm * shares[s, 1]
-        sums[1, node] += norm * (shares[s, 0] / chances[recorded[node], 0] + shares[s, 1] / chances[recorded[node], 1])
+    for k in range(len(inverses)):
+        inverses[k] = 1 / chances[k // 2, k % 2]
+    for node in range(len(recorded)):
+        s, value = segments.of_node[node], 2 * min(np.uint8(recorded[node]), np.uint8(2))
+        sums[0, node] += shares[s, 1]
+        sums[1, node] += shares[s, 0] * load(inverses, value) + shares[s, 1] * load(inverses, value + 1)
 
 
 @kernel
 def _downward(
-    segments: _Segments, weights: Array, messages: Array, rng: np.random.Generator
+    segments: _Segments, weights: Array, rng: np.random.Generator
 ) -> tuple[bool, list[tuple[int, float, bool]]]:
     """Draw the trait's state at the origin, and its changes: each a segment, a share of it, and whether it is a gain.
 
     A segment is STILL with the chance STILL[state] · m[state] / (T · m)[state]. Most are, so one uniform number is
     compared with the running product of those chances, until that falls below it.
     """
-    states, changes = np.empty(len(messages), np.int64), [(0, 0.0, True)][:0]
-    states[0] = rng.random() * (messages[0, 0] + messages[0, 1]) < messages[0, 1]
-    product, threshold = 1.0, rng.random()
-    for s in range(1, len(messages)):
-        state, block, lane = states[segments.above[s]], s >> _BITS, s & _LANE
-        same, flips = messages[s, state], weights[block, 1 + state, lane] * messages[s, 1 - state]
-        still, stays = weights[block, STILL_0 + state, lane] * same, weights[block, 3 * state, lane] * same
+    states, changes = np.empty(len(segments.above), np.uint8), [(0, 0.0, True)][:0]
+    states[0] = rng.random() * (weights[MESSAGE_0, 0] + weights[MESSAGE_1, 0]) < weights[MESSAGE_1, 0]
+    product, threshold, flat, step = 1.0, rng.random(), weights.reshape(-1), weights.shape[1]
+    for s in range(1, len(states)):
+        state = np.int64(states[segments.above[s]])
+        same, other = load(flat, (MESSAGE_0 + state) * step + s), load(flat, (MESSAGE_1 - state) * step + s)
+        flips, stays = load(flat, (T01 + state) * step + s) * other, load(flat, T11 * state * step + s) * same
+        still = load(flat, (STILL_0 + state) * step + s) * same
         product *= still / (stays + flips)
         if product < threshold:
             # Given that it is not still, it ends in the other state or comes back.
             goal = 1 - state if rng.random() * (flips + max(stays - still, 0.0)) < flips else state
-            if segments.table[block, MOVING, lane]:
+            if segments.table[MOVING, s]:
                 # Once in the goal, it leaves and returns with the product of the two LEAVE chances, again and again.
-                again = weights[block, LEAVE_0, lane] * weights[block, LEAVE_1, lane]
+                again = weights[LEAVE_0, s] * weights[LEAVE_1, s]
                 n_changes = 1 if goal != state else 2 if again else 0
                 while again and rng.random() < again:
                     n_changes += 2
                 for _ in range(n_changes):
                     state = 1 - state
                     changes.append((s, 1.0, state == 1))
-            elif goal != state or weights[block, LEAVE_0 + state, lane]:
+            elif goal != state or weights[LEAVE_0 + state, s]:
                 # It last forgets its state at a truncated exponential time before the end, and is free until then.
-                t = segments.table[block, TIME, lane]
-                forgets = (weights[block, LEAVE_0, lane] + weights[block, LEAVE_1, lane]) * t
+                t = segments.table[TIME, s]
+                forgets = (weights[LEAVE_0, s] + weights[LEAVE_1, s]) * t
                 last, now = 1 + math.log1p(rng.random() * math.expm1(-forgets)) / forgets, 0.0
                 while True:
-                    now -= np.log(rng.random()) / (weights[block, LEAVE_0 + state, lane] * t)
+                    now -= np.log(rng.random()) / (weights[LEAVE_0 + state, s] * t)
                     if not now < last:
                         break
                     state = 1 - state
@@ -471,19 +479,25 @@ def _merged(
     size = len(segments.above) - len(segments.of_node) - 1 + len(changes)
     trait, place, is_gain = np.empty(size, np.int64), np.empty(size), np.empty(size, np.bool_)
     first, origin = np.zeros(len(segments.of_node) + 1, np.int64), history.origin.copy()
-    origin[j], n, taken, node, begin = at_origin, 0, 0, 0, 0.0
-    changes.append((-1, 0.0, True))
+    origin[j], n, taken = at_origin, 0, 0
+    changes.append((len(segments.above) + 1, 0.0, True))
     upcoming = changes[0][0]
-    for s in range(1, len(segments.above)):
-        e = segments.change[s]
-        end = history.place[e] if e >= 0 else 1.0
-        while upcoming == s:
+    for e in range(len(history.trait) + 1):
+        is_last = e == len(history.trait)
+        if not is_last and history.trait[e] == j:
+            continue
+        while upcoming <= (len(segments.above) if is_last else segments.of_change[e]):
+            before, after = segments.change[upcoming - 1], segments.change[upcoming]
+            begin, end = history.place[before] if before >= 0 else 0.0, history.place[after] if after >= 0 else 1.0
             trait[n], place[n], is_gain[n] = j, min(begin + changes[taken][1] * (end - begin), end), changes[taken][2]
             n, taken, upcoming = n + 1, taken + 1, changes[taken + 1][0]
-        if e >= 0:
-            trait[n], place[n], is_gain[n], n, begin = history.trait[e], end, history.is_gain[e], n + 1, end
-        else:
-            first[node + 1], node, begin = n, node + 1, 0.0
+        if not is_last:
+            trait[n], place[n], is_gain[n], n = history.trait[e], history.place[e], history.is_gain[e], n + 1
+    taken, upcoming = 0, changes[0][0]
+    for node in range(len(segments.of_node)):
+        while upcoming <= segments.of_node[node]:
+            taken, upcoming = taken + 1, changes[taken + 1][0]
+        first[node + 1] = segments.of_node[node] - node - 1 + taken
     return History(origin, first, trait, place, is_gain)
 
 
@@ -583,7 +597,7 @@ def sweep(
             drawn = draw_lengths(shape.fewest, lengths, history, eras_of(shape.parents, history, model), rng)
             lengths, fixed = Lengths(drawn, np.zeros(len(drawn))), True
         n_eras = len(history.trait) + 1
-        for_weights = ((len(shape.parents) + n_eras) // WIDTH + 1) * (N_WEIGHTS + 2)
+        for_weights = ((len(shape.parents) + n_eras) // WIDTH + 1) * N_WEIGHTS
         n_rows = max(for_weights, 2 * n_eras * len(model.base_rates) // WIDTH)
         if n_rows > rooms.shape[1]:
             rooms = _rooms(n_rows * 5 // 4)
@@ -592,17 +606,17 @@ def sweep(
         for k in range(n):
             n_others += history.origin[k] and k != j
         odds = math.exp(shape.origin_log_odds[n_others])
-        value, weights, messages = _upward(segments, recorded, odds, 1.0, model.losses[j], model.chances[j], rooms[1])
+        value, weights = _upward(segments, recorded, odds, 1.0, model.losses[j], model.chances[j], rooms[1])
         if proposals.log_ratios[j] > -np.inf:
             other = _upward(
                 segments, recorded, odds, proposals.paces[j], proposals.losses[j], proposals.chances[j], rooms[2]
             )
             if np.log(rng.random()) < other[0] - value + proposals.log_ratios[j]:
-                (value, weights, messages), proposals.accepted[j] = other, True
+                (value, weights), proposals.accepted[j] = other, True
                 model.base_rates[j], model.losses[j] = model.base_rates[j] * proposals.paces[j], proposals.losses[j]
         if len(sums):
             chances = proposals.chances[j] if proposals.accepted[j] else model.chances[j]
-            _add_marginals(segments, weights, messages, recorded, chances, sums[j])
-        at_origin, changes = _downward(segments, weights, messages, rng)
+            _add_marginals(segments, weights, recorded, chances, sums[j])
+        at_origin, changes = _downward(segments, weights, rng)
         history = _merged(segments, history, j, at_origin, changes)
     return history

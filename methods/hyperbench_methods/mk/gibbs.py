@@ -12,6 +12,7 @@ import numpy as np
 from hyperbench.arrays import Array
 from hyperbench.kernels import tree_histories
 from hyperbench.kernels.compile import kernel, lean_kernel
+from hyperbench.kernels.lanes import WIDTH, fused, load, store
 from hyperbench.kernels.tree_histories import Eras, Gates, History, Lengths, Proposals, Shape
 
 # The rows of `Point.logs`, and the further entries of `Point.levels`.
@@ -38,7 +39,8 @@ class Point(NamedTuple):
 class Problem(NamedTuple):
     """All that stays fixed, and `shape.fewest`, which does not: each tip is drawn as chosen for `min_traits` or not.
 
-    lengths: (nodes,). features: (nodes, K), with zeros where a branch is not real. total_length: that of the real ones.
+    lengths: (nodes,). total_length: that of the real branches.
+    features: (nodes, `WIDTH`), with zeros past the K that there are, and where a branch is not real.
     sources: the traits that may influence others.
     fitted, level_means, level_sds: (8,), whether each of `Point.levels` is fitted, and its prior.
     sds: (4,), of each row of `Point.logs` about its level. clock_means, clock_sds: (2K,), the clock's prior.
@@ -178,7 +180,8 @@ def _clock_terms(
     starts with too few traits, and lacks the 1 in each segment with too few.
     """
     size, k, features, value = len(clock), len(clock) // 2, problem.features, 0.0
-    gradient, factor, scores, product = np.zeros(size), np.zeros((size, size)), np.empty(size), 1.0
+    # The scores are the features times `by_mean`, and then times `by_odds`. The last two rows sum those.
+    gradient, factor, sums, product = np.empty(size), np.zeros((size, size)), np.zeros((3 * k + 2, WIDTH)), 1.0
     for node in range(len(features)):
         if not features[node, 0]:
             continue
@@ -201,13 +204,17 @@ def _clock_terms(
                 may_end = eras.sizes[eras.before[e]] >= fewest
                 ends = 1 / (may_end + mean * eras.leaving[eras.before[e]])
                 by_mean, product = by_mean + may_end * ends, product * mean * ends
+        of_mean, of_odds = load(features, node) * by_mean, load(features, node) * by_odds
         for f in range(k):
-            scores[f], scores[k + f] = by_mean * features[node, f], by_odds * features[node, f]
-        for a in range(size):
-            gradient[a] += scores[a]
-            for b in range(a + 1):
-                factor[a, b] += scores[a] * scores[b]
+            store(sums, f, fused(of_mean, by_mean * features[node, f], load(sums, f)))
+            store(sums, k + f, fused(of_mean, by_odds * features[node, f], load(sums, k + f)))
+            store(sums, 2 * k + f, fused(of_odds, by_odds * features[node, f], load(sums, 2 * k + f)))
+        store(sums, 3 * k, load(sums, 3 * k) + of_mean)
+        store(sums, 3 * k + 1, load(sums, 3 * k + 1) + of_odds)
     for a in range(size):
+        gradient[a] = sums[3 * k + a // k, a % k]
+        for b in range(a + 1):
+            factor[a, b] = sums[a + b // k * k, b % k]
         # The constant has no prior of its own, so its curvature here only bounds the step.
         factor[a, a] += problem.clock_sds[a] ** -2
         if a:

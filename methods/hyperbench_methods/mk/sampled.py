@@ -16,6 +16,7 @@ from hyperbench.data.forest import Forest
 from hyperbench.data.records import UNKNOWN
 from hyperbench.errors import Refusal
 from hyperbench.inference import mixing
+from hyperbench.kernels.lanes import WIDTH
 from hyperbench.kernels.tree_histories import eras_of
 from hyperbench.models.mixture import Mixture
 from hyperbench.observation.tree_sampler import gates_of, no_changes, shape_of
@@ -88,9 +89,10 @@ def _problem(prior: Prior, learn_scale: bool) -> gibbs.Problem:
     at, forest, groups = prior.at, prior.at.forest, [prior.groups.get(name) for name in _GROUPS]
     levels = [group.level if group else Normal(0, 1) for group in groups]
     levels += [LOG_ONSET, LOG_SCALE, Normal(0, exact.CONSTANTS.influence_level_sd), exact.CONSTANTS.logit_selection]
-    lengths, features, total_length = forest.lengths / forest.typical, np.zeros((0, 0)), 0.0
+    lengths, features, total_length = forest.lengths / forest.typical, np.zeros((0, WIDTH)), 0.0
     if at.family.relaxed:
         features, total_length = at.features.values * at.features.real[:, None], at.features.total_length
+        features = np.pad(features, ((0, 0), (0, WIDTH - features.shape[1])))
     # Chosen tips tie each trait to all the others, which is the cost that few sources are meant to spare.
     min_traits = at.family.min_traits if len(sources := _sources(forest)) == forest.n_traits else 0
     has_onset = len(prior.start[at.onset]) > 0
