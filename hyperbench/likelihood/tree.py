@@ -92,7 +92,7 @@ class TreeParameters:
     def relaxed_clock(self, x: Array) -> RelaxedClock | None:
         if not self.family.relaxed:
             return None
-        log_mean, log_odds = np.r_[0.0, x[self.clock]].reshape(2, -1)
+        log_mean, log_odds = np.append(0.0, x[self.clock]).reshape(2, -1)
         moving, means = RelaxedClock(log_mean, log_odds, 1.0).paces_from(self.features)
         if self.features.real.any():
             log_mean[0] = np.log(self.features.total_length / (moving @ means))
@@ -106,7 +106,7 @@ class TreeParameters:
 
     def clock_gradient(self, paces: Paces, by_log_mean: Array, by_log_odds: Array) -> Array:
         """From the (nodes,) derivatives by each branch's own."""
-        direct = np.r_[by_log_mean @ self.features.values[:, 1:], by_log_odds @ self.features.values]
+        direct = np.append((by_log_mean @ self.features.values)[1:], by_log_odds @ self.features.values)
         return np.asarray(direct + by_log_mean.sum() * self._constant_slopes(paces))
 
     def clock_information(self, paces: Paces, n_changes: float) -> Array:
@@ -176,6 +176,7 @@ class TreeLikelihood(Likelihood):
         )
         self.size, self.states = self.parameters.size, all_states(records.n_traits)
         self._numbers = self.states.astype(np.float64)  # BLAS takes no booleans
+        self._has_value = np.array([self.pruning.patterns == value for value in (0, 1)], np.float64)
         self.owners = self.terms = np.arange(len(self.forest.roots))
         self._latest: tuple[Array, _Terms, Expectations] | None = None  # what the posteriors in `pruning` belong to
         self.weighting = Weighting.of(records)
@@ -190,7 +191,9 @@ class TreeLikelihood(Likelihood):
         chain = self.model(x)
         observation = cast(OnTree, chain.observation)
         unslowed = observation.unslowed_rates(chain, self.states)
-        rates = unslowed * slowing(unslowed.sum(axis=1), observation.fastest)[0][:, None]
+        rates, leaving = unslowed, unslowed.sum(axis=1)
+        if observation.fastest is not None and leaving.max() > observation.fastest / 2:
+            rates = unslowed * slowing(leaving, observation.fastest)[0][:, None]
         emissions = emissions_of(self.pruning.patterns, np.maximum(observation.error_rates, least_error))
         paces = None if observation.clock is None else observation.clock.paces_from(self.parameters.features)
         start, at, sampled = observation.start(self.forest.n_traits), self.parameters, None
@@ -260,24 +263,23 @@ class TreeLikelihood(Likelihood):
         """[true value, recorded value, trait]: the expected numbers of cells."""
         present = expectations.seen @ self._numbers
         truths = expectations.seen.sum(axis=1, keepdims=True) - present, present
-        return np.array(
-            [[(cells * (self.pruning.patterns == value)).sum(axis=0) for value in (0, 1)] for cells in truths]
-        )
+        return np.asarray(np.einsum("tpj,vpj->tvj", truths, self._has_value))
 
     def evaluate(self, x: Array, weights: Array) -> Evaluation:
         """The derivative in a log rate is the expected number of its changes, less the time at risk times the rate."""
         (observation, unslowed, rates, _, _, paces, sampled), expectations = self._recalled(x, weights)
         at, states = self.parameters, self.states
         by_rate = expectations.changes - expectations.time[:, None] * rates
-        leaving = np.maximum(unslowed.sum(axis=1), 1e-300)
-        by_rate += (by_rate.sum(axis=1) * slowing(leaving, observation.fastest)[1] / leaving)[:, None] * unslowed
+        if rates is not unslowed:
+            leaving = np.maximum(unslowed.sum(axis=1), 1e-300)
+            by_rate += (by_rate.sum(axis=1) * slowing(leaving, observation.fastest)[1] / leaving)[:, None] * unslowed
         gradient, gains = np.zeros(self.size), by_rate * ~states
         gradient[at.thetas] = (self._numbers.T @ gains + np.diag(gains.sum(axis=0))).ravel()
         if at.family.reversible:
             gradient[at.losses] = (by_rate * states).sum(axis=0)
         if at.family.noise.estimate:
             cells, chances = self._recordings(expectations), observation.error_rates
-            wrong, right = cells[[0, 1], [1, 0]], cells[[0, 1], [0, 1]]
+            wrong, right = cells.reshape(4, -1)[1:3], cells.reshape(4, -1)[::3]
             gradient[at.errors] = ((wrong - right * chances / (1 - chances)) * (1 - 2 * chances)).ravel()
         gradient[at.onset] = expectations.onset_slope
         if paces is not None:

@@ -59,16 +59,16 @@ def root_log_chances(n_traits: int) -> Array:
 
 def recording_chances(error_rates: Array) -> Array:
     """[trait, recorded value, true value], from (2, L) error rates. The last recorded value is `UNKNOWN`."""
-    fp, fn = error_rates
-    return np.stack([1 - fp, fn, fp, 1 - fn, *np.ones((2, len(fp)))], axis=1).reshape(-1, 3, 2)
+    (fp, fn), either = error_rates, np.ones(error_rates.shape[1])
+    return np.array([1 - fp, fn, fp, 1 - fn, either, either]).T.reshape(-1, 3, 2)
 
 
 def emissions_of(patterns: Array, error_rates: Array) -> Array:
     """(patterns, 2^L): the chance that each state is recorded as each pattern."""
-    table = np.ones((len(patterns), 1))
-    for chances, column in zip(recording_chances(error_rates), patterns.T, strict=True):
-        table = (chances[column][:, :, None] * table[:, None]).reshape(len(patterns), -1)
-    return table
+    table = np.ones((1, len(patterns)))  # with the patterns last, so that numpy's inner loops are long
+    for chances in recording_chances(error_rates)[np.arange(patterns.shape[1]), patterns].transpose(1, 2, 0):
+        table = (chances[:, None] * table).reshape(-1, len(patterns))
+    return table.T
 
 
 def count_emissions(error_rates: Array) -> Array:

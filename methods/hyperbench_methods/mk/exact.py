@@ -7,6 +7,7 @@ each scale on a grid. The fit is at the posterior mean of its logarithm, and the
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -159,19 +160,24 @@ class Prior:
     def normal(self, scale: float) -> MultivariateNormalPrior:
         return MultivariateNormalPrior(self.mean, self.precision(scale))
 
-    def precision(self, scale: float) -> Array:
-        """(size, size), when the influences have this standard deviation."""
-        precision = np.eye(self.at.size) / scale**2
-        precision[self.at.onset, self.at.onset] = LOG_ONSET.sd**-2
-        precision[self.at.selection, self.at.selection] = CONSTANTS.logit_selection.sd**-2
-        if self.at.family.relaxed:
-            places = np.setdiff1d(np.arange(self.at.thetas.stop), self.at.base_rates)
-            shared = CONSTANTS.influence_level_sd**2
-            precision[np.ix_(places, places)] -= shared / scale**2 / (scale**2 + len(places) * shared)
-            precision[self.at.clock, self.at.clock] = np.diag(CLOCK_SDS**-2)
+    @cached_property
+    def _fixed_precision(self) -> Array:
+        """(size, size), with zeros for the influences."""
+        at, precision = self.at, np.zeros((self.at.size, self.at.size))
+        precision[at.onset, at.onset] = LOG_ONSET.sd**-2
+        precision[at.selection, at.selection] = CONSTANTS.logit_selection.sd**-2
+        if at.family.relaxed:
+            precision[at.clock, at.clock] = np.diag(CLOCK_SDS**-2)
         for places, sd, level in self.groups.values():
             precision[np.ix_(places, places)] = np.linalg.inv(sd**2 * np.eye(len(places)) + level.sd**2)
         return precision
+
+    def precision(self, scale: float) -> Array:
+        """(size, size), when the influences have this standard deviation."""
+        is_influence = self._fixed_precision.diagonal() == 0
+        shared = CONSTANTS.influence_level_sd**2 * self.at.family.relaxed
+        together = shared / (scale**2 + is_influence.sum() * shared) * is_influence[:, None] * is_influence
+        return np.asarray(self._fixed_precision + (np.diag(is_influence) - together) / scale**2)
 
 
 _GRID = np.linspace(-3.5, 2.5, 25)  # of the log scale, in its prior's standard deviations
