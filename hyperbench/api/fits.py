@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from hyperbench import machine, parallel, progress, tables
+from hyperbench import machine, parallel, progress
 from hyperbench.data.records import Records
 from hyperbench.experiment.interrupts import interruptible
 from hyperbench.fitting.run import fit_chosen
@@ -17,11 +17,9 @@ from hyperbench.fitting.sources import load_dataset, read_options, records_of
 from hyperbench.io.archive import to_json
 from hyperbench.io.folder import OutputFolder
 from hyperbench.io.options import ReadOptions
-from hyperbench.io.table_text import csv
 from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Data, Method
 from hyperbench.plugins.settings import Settings, validate
-from hyperbench.report.fit_findings import fit_findings
 from hyperbench.report.output import Output
 from hyperbench.results import fit as plain
 
@@ -61,6 +59,8 @@ class Fit(plain.Fit):
     @cached_property
     def findings(self) -> list[str]:
         """The sentences that open its report."""
+        from hyperbench.report.fit_findings import fit_findings
+
         return fit_findings(self)
 
     def _title(self) -> str:
@@ -119,6 +119,11 @@ def write_fit(result: plain.Fit, out: PathLike, *, report: bool = True, **output
 
 
 def write_folder(result: plain.Fit, out: Path, output: Output, report: bool, threads: int) -> list[str]:
+    """`write_fit`, with its options checked. pandas is imported only now, so it adds nothing to a fit's peak memory."""
+    from hyperbench import tables
+    from hyperbench.io.table_text import csv
+    from hyperbench.report.fit_findings import fit_findings
+
     folder = OutputFolder(out, A_FIT)
     with progress.phase("Writing the results"), parallel.sharing(threads):
         if report:
