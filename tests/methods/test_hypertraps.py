@@ -10,7 +10,7 @@ from hyperbench.kernels.hamiltonian import Bearings, Ladder, add_rung_force, log
 from hyperbench.metrics import SpuriousFlux
 from hyperbench.plugins import registry
 from hyperbench_methods.hypertraps.moves import SampledPosterior, landmarks
-from hyperbench_methods.hypertraps.run import Ensemble, Monitor, PaperRule
+from hyperbench_methods.hypertraps.run import Ensemble, Monitor, PaperRule, Run
 from support import REFERENCE, ordering, snapshots
 
 GAUSSIAN = {"kernel": "gaussian", "sigma": 0.75}
@@ -121,6 +121,18 @@ def test_a_fold_has_a_budget_of_its_own():
     assert [fit.stop_reason for fit in fits] == ["max_iterations", "max_seconds"]
 
 
+@pytest.mark.parametrize(
+    ("n_records", "intervals", "seconds", "steps"),
+    [(20_000, False, 200, 100), (20_000, True, 200, 110), (20_000, False, 500, 110), (8, False, 390, 110)],
+    ids=["a fold in separate modes", "a whole fit", "time to temper", "one mode"],
+)
+def test_a_fold_gives_up_only_if_it_cannot_converge_in_time(n_records, intervals, seconds, steps, monkeypatch):
+    monkeypatch.setattr(Run, "seconds", property(lambda run: run.steps))  # each step takes a second
+    method = registry.methods.create("hypertraps", {"max_iterations": 110, "max_seconds": seconds})
+    fit = method.fit(hyperbench.simulate("logic", n_records=n_records).records, Context(intervals=intervals))
+    assert (fit.iterations, fit.converged) == (steps, False)
+
+
 def test_the_sampled_likelihood_is_unbiased_even_for_repeated_records():
     records, rng = snapshots("1110", "1110", "1110", "0110"), np.random.default_rng(0)
     theta = rng.normal(size=(4, 4))
@@ -142,7 +154,8 @@ def test_on_logic_only_the_pairwise_model_takes_false_edges():
 
 def test_a_seed_reproduces_a_bounded_run_which_is_not_converged():
     a, b, c = (
-        hyperbench.fit("double", "hypertraps", max_iterations=30, seed=s, jobs=j) for s, j in ((1, 1), (1, 2), (2, 1))
+        hyperbench.fit("tcga-lung", "hypertraps", max_iterations=30, seed=s, jobs=j)
+        for s, j in ((1, 1), (1, 2), (2, 1))
     )
     assert (ordering(a) == ordering(b)).all() and (ordering(a) != ordering(c)).any()
     assert (a.summary["converged"], a.summary["stop_reason"], a.summary["iterations"]) == (False, "max_iterations", 30)
@@ -186,11 +199,14 @@ def test_sampled_paths_give_the_same_posterior_through_gaps_and_noise():
 
 def test_sampled_paths_work_past_64_traits():
     records = hyperbench.simulate("single", n_traits=70, n_records=60).records
-    fit = hyperbench.fit(Records(records.traits, records.states), "hypertraps", max_iterations=25, ensembles=2)
-    assert fit.summary["likelihood"] == "sampled" and not fit.summary["converged"]
-    assert np.corrcoef(ordering(fit) @ np.arange(70), np.arange(70))[0, 1] > 0.9
+    method = registry.methods.create("hypertraps", {"max_iterations": 25, "ensembles": 2})
+    fit = method.fit(Records(records.traits, records.states), Context())
+    assert fit.details["likelihood"] == "sampled" and not fit.converged
+    assert np.corrcoef(fit.dynamics.ordering().values @ np.arange(70), np.arange(70))[0, 1] > 0.9
 
 
 def test_long_paths_do_not_take_the_order_of_the_columns():
-    fit = hyperbench.fit(snapshots(*["1" * 40 + "0"] * 10), "hypertraps", max_iterations=20)
-    assert abs(np.corrcoef((ordering(fit) @ np.arange(41))[:40], np.arange(40))[0, 1]) < 0.5
+    fit = registry.methods.create("hypertraps", {"max_iterations": 20}).fit(
+        snapshots(*["1" * 40 + "0"] * 10), Context()
+    )
+    assert abs(np.corrcoef((fit.dynamics.ordering().values @ np.arange(41))[:40], np.arange(40))[0, 1]) < 0.5

@@ -16,6 +16,10 @@ class Constants:
     ess: float = 400  # as Vehtari et al. 2021 advise for four chains
     fewest_kept: int = 100  # checkpoints that must follow the tuning before all of it is dropped
     gaussian_thinning: int = 20  # steps of the paper's move between two checkpoints
+    # A fold ends with the tuning if converging would take so many times its budget. On three simulated sets of 12
+    # traits, two or three times as many moves changed the held-out score by at most 0.006 a record, as far as two
+    # ensembles differ. After 60 moves it was up to 0.01 too high.
+    hopeless: float = 2.0
     paper_rule: float = 0.001  # the change in a running mean at which the paper stops
     paper_look: int = 100  # steps between two looks of that rule
 

@@ -22,6 +22,8 @@ from hyperbench_methods.hypertraps.run import AGREED, PAPERS_RULE, Ensemble, Run
 
 _DEFAULT_SECONDS = 60.0
 _KEPT_BYTES = 4e6
+_LEAST_SHARED_COST = 3e4  # a cheaper step is mostly Python, in which threads only wait for each other
+_PASSES_A_TRAJECTORY = 50
 _SAMPLED_TRACE = "A sampled likelihood is traced from four paths a record, which reads lower as the fit sharpens."
 _PATHS_TRACE = "A sampled likelihood is traced together with the records' present paths, so it reads lower."
 
@@ -98,6 +100,12 @@ class HyperTraPS(HiddenMethod):
         likelihood = exact or SampledLikelihood(records, self.family(records), rng, sum_light=False)
         return Ensemble(likelihood, self.paths, self.sigma if gaussian else None, rng)
 
+    def _step_cost(self, records: Records, exact: ExactLikelihood | None) -> float:
+        """About how many rates an ensemble works out in a step."""
+        if self.kernel == "gaussian":
+            return exact.cost if exact else self.paths * records.states.size
+        return _PASSES_A_TRAJECTORY * (exact.cost if exact else records.states.size)
+
     def fit(self, records: Records, context: Context) -> Estimate:
         begun, n = time.perf_counter(), records.n_traits
         exact, gaussian = self._exact(records), self.kernel == "gaussian"
@@ -108,9 +116,10 @@ class HyperTraPS(HiddenMethod):
             seconds or (np.inf if self.max_iterations else _DEFAULT_SECONDS),
             self.max_iterations or np.inf,
             self.stop == "paper",
+            may_give_up=not context.intervals,
         )
         run = Run(ensembles, stops, begun, self.temper)
-        reason, diagnosis = run.finish(context.threads)
+        reason, diagnosis = run.finish(context.threads if self._step_cost(records, exact) > _LEAST_SHARED_COST else 1)
         likelihood, draws = ensembles[0].posterior.likelihood, run.monitor.kept_draws()
         most = int(np.clip(_KEPT_BYTES / draws[0].nbytes, 8, 4000 if n <= CONSTANTS.exact_orderings else 200))
         draws = draws[_thin(len(draws), most)]
@@ -123,7 +132,7 @@ class HyperTraPS(HiddenMethod):
             run.steps,
             trace=dict(zip((*Trace._fields, "disagreement"), np.transpose(run.marks), strict=True)),
             details=details,
-            orderings=ensembles[0].orderings(draws, max(100, 20_000 // n)),
+            orderings=ensembles[0].orderings(draws, max(100, 20_000 // n)) if context.intervals else None,
             influence=likelihood.theta(draws).mean(axis=0),
             mixing=Mixing(diagnosis.disagreement, diagnosis.r_hat, diagnosis.ess, speed, rules),
             trace_note="" if exact else _SAMPLED_TRACE if gaussian else _PATHS_TRACE,

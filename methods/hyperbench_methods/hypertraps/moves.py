@@ -118,38 +118,35 @@ class Hamiltonian(emcee.moves.Move):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.step, self.moves, self.evaluations = 0.05, 0, 0
+        self.metric: Metric | None = None
 
     def density(self, state: Any) -> Array:
         """The walkers' log densities before the move."""
         return np.asarray(state.log_prob)
-
-    def velocities(self, random: Any, shape: tuple[int, ...]) -> Array:
-        return np.asarray(random.standard_normal(shape))
-
-    def kinetic_energy(self, v: Array) -> Array:
-        return np.asarray((v * v).sum(axis=1) / 2)
 
     def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
         """Move x and v, (walkers, parameters), in place, and return the new log densities."""
         raise NotImplementedError
 
     def propose(self, model: Any, state: Any) -> tuple[Any, Array]:
-        random = model.random
+        random, metric = model.random, self.metric
         step = self.step * random.uniform(0.5, 1.2)
         n = min(1 + int(random.uniform(0.3, 1.0) * self.duration / step), self.most_steps, 10 + 4 * self.moves)
-        x, v = state.coords.copy(), self.velocities(random, state.coords.shape)
-        state.log_prob = self.density(state)
-        before = state.log_prob - self.kinetic_energy(v)
+        x, white = state.coords.copy(), random.standard_normal(state.coords.shape)
+        v, state.log_prob = white @ metric.root if metric else white.copy(), self.density(state)
         with np.errstate(all="ignore"):
             density = self.travel(x, v, step, n)
-            chance = np.nan_to_num(np.exp(np.minimum(density - self.kinetic_energy(v) - before, 0)))
+            v = v @ metric.inverse_root if metric else v
+            gain = density - state.log_prob + (white * white - v * v).sum(axis=1) / 2
+            chance = np.fmax(np.exp(np.minimum(gain, 0)), 0)  # a trajectory that diverged gives NaN
         accepted = random.random(len(x)) < chance
         self.moves, self.evaluations = self.moves + 1, self.evaluations + (n + 1) * len(x)
         if self.moves <= CONSTANTS.tuning_steps:
             self.step = min(
                 self.step * np.exp((chance.mean() - CONSTANTS.target_acceptance) * 2 / self.moves**0.5), 2.0
             )
-        return self.update(state, emcee.State(x, log_prob=density), accepted), accepted
+        state.coords[accepted], state.log_prob[accepted] = x[accepted], density[accepted]
+        return state, accepted
 
 
 class ExactHamiltonian(Hamiltonian):
@@ -162,23 +159,14 @@ class ExactHamiltonian(Hamiltonian):
         self.posterior = posterior
         # A move ends within about a second, so that a time limit is kept.
         self.most_steps = int(np.clip(1e8 / posterior.likelihood.cost, 5, 400))
-        self.metric: Metric | None = None
         if posterior.likelihood.size > CONSTANTS.metric_parameters:
             self.duration = 12.0  # its steps are shorter
 
     def propose(self, model: Any, state: Any) -> tuple[Any, Array]:
         if self.moves in CONSTANTS.metric_moves and self.posterior.likelihood.size <= CONSTANTS.metric_parameters:
-            likelihood = self.posterior.likelihood.with_own_workspace()  # the ensembles share it, on their threads
-            self.metric = Metric(observed_information(likelihood, state.coords), self.metric)
+            self.metric = Metric(observed_information(self.posterior.likelihood, state.coords), self.metric)
             self.evaluations += state.coords.size
         return super().propose(model, state)
-
-    def velocities(self, random: Any, shape: tuple[int, ...]) -> Array:
-        white = super().velocities(random, shape)
-        return white if self.metric is None else np.asarray(white @ self.metric.root)
-
-    def kinetic_energy(self, v: Array) -> Array:
-        return super().kinetic_energy(v if self.metric is None else v @ self.metric.inverse_root)
 
     def target(self) -> Target:
         posterior, exact = self.posterior, self.posterior.likelihood

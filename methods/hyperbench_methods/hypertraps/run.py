@@ -1,13 +1,12 @@
 """Independent ensembles, which run until they agree or the budget ends."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple
 
 import emcee
 import numpy as np
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array
 from hyperbench.inference.mixing import FEWEST_DRAWS, Diagnosis, diagnose, gaps
 from hyperbench.likelihood.exact import ExactLikelihood
@@ -27,7 +26,7 @@ from hyperbench_methods.hypertraps.moves import (
 )
 
 Temper = Literal["auto", "always", "never"]
-AGREED, PAPERS_RULE = "ensembles agree", "the paper's rule"
+AGREED, PAPERS_RULE, TOO_SLOW = "ensembles agree", "the paper's rule", "too slow for max_seconds"
 _MOST_BYTES = 100e6  # of a run's past
 _TRIALS = tuple(CONSTANTS.first_trial * 2**k for k in range(20))
 
@@ -189,12 +188,16 @@ class PaperRule:
 
 
 class Stops(NamedTuple):
-    """When a run ends: as the settings `agreement`, `max_seconds`, `max_iterations` and `stop` say."""
+    """When a run ends: as the settings `agreement`, `max_seconds`, `max_iterations` and `stop` say.
+
+    may_give_up: it need not use all its seconds if it cannot converge in them.
+    """
 
     agreement: float
     seconds: float
     steps: float
     at_papers_rule: bool
+    may_give_up: bool
 
 
 class Run:
@@ -233,7 +236,16 @@ class Run:
                 return PAPERS_RULE
         if self.steps == self.stops.steps:
             return "max_iterations"
-        return "max_seconds" if self.seconds > self.stops.seconds else ""
+        if self.seconds > self.stops.seconds:
+            return "max_seconds"
+        return TOO_SLOW if self.stops.may_give_up and self._is_hopeless() else ""
+
+    def _is_hopeless(self) -> bool:
+        """Asked as the tuning ends. Tempering may converge in `tempering_cost` steps, however high R-hat is."""
+        affordable = CONSTANTS.hopeless * self.steps * self.stops.seconds / self.seconds
+        if not self.steps == self.monitor.tuning == CONSTANTS.tuning_steps or affordable > CONSTANTS.tempering_cost:
+            return False
+        return self.monitor.diagnose().times_longer(CONSTANTS.r_hat) * (self.steps - self.monitor.burn_in) > affordable
 
     def _look(self, is_last: bool) -> Diagnosis:
         seconds, diagnosis = self.seconds, self.monitor.diagnose(np.inf if is_last else self.stops.agreement)
@@ -278,9 +290,9 @@ class Run:
     def finish(self, threads: int) -> tuple[str, Diagnosis]:
         """Why it stopped, and how well it had mixed."""
         next_look = 1.0
-        with ThreadPoolExecutor(threads) as pool, progress.phase("Sampling", 1, at_most=True) as phase:
+        with progress.phase("Sampling", 1, at_most=True) as phase:
             while True:
-                orderings = np.array(list((pool.map if threads > 1 else map)(self._advance, self.ensembles)))
+                orderings = np.array(parallel.map(self._advance, self.ensembles, threads))
                 self.monitor.add(np.array([ensemble.draws for ensemble in self.ensembles]), orderings)
                 phase.done = max(self.seconds / self.stops.seconds, self.steps / self.stops.steps)
                 if (reason := self._cut_short(orderings[0, 0])) or self.steps >= next_look:
