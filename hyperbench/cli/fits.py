@@ -33,6 +33,7 @@ def fit(
     """Fit one method, and write its tables, figures and report."""
     from hyperbench import machine
     from hyperbench.api.fits import A_FIT, write_folder
+    from hyperbench.cli.first_use import compiling_ahead
     from hyperbench.fitting.run import fit_chosen
     from hyperbench.fitting.sources import records_of
     from hyperbench.io.folder import OutputFolder
@@ -46,7 +47,7 @@ def fit(
         notice(records.describe())
         return records
 
-    with progress_shown():
+    with progress_shown(), compiling_ahead():
         result = fit_chosen(method, a.parse_settings(settings), read, seed, jobs)
         findings = write_folder(result, out, output, report, jobs or machine.usable_cores())
     say("\n".join([*findings, f"Report: {out / 'report.html'}" if report else f"Tables: {out}"]))

@@ -1,6 +1,7 @@
 """Figures that are drawn in other processes."""
 
 import os
+import subprocess
 import sys
 from functools import partial
 
@@ -62,3 +63,24 @@ def test_cells_look_as_matplotlib_draws_them(limits):
         ax.set(**limits)
         images.append(np.frombuffer(FigureCanvasAgg(figure).print_to_buffer()[0], np.uint32))
     assert (images[0] != images[1]).mean() < 0.01  # a row of pixels on the edge of two cells may go to either
+
+
+def test_compiling_ahead_reaches_all_of_the_defaults_kernels_but_the_lattices_and_the_likelihoods():
+    code = """
+from hyperbench.cli.first_use import compile_later_kernels
+from hyperbench.kernels import compile
+import hyperbench, hyperbench.tables
+compile_later_kernels()
+load, missed = compile._Cache.load_overload, set()
+def noting(cache, *arguments):
+    missed.update([cache.function.__module__] if cache.folder.name != "inner" else [])
+    return load(cache, *arguments)
+compile._Cache.load_overload = noting
+fit = hyperbench.fit("tcga-lung", top=5)
+hyperbench.tables.written(fit), fit.findings
+print(*missed)
+"""
+    missed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
+    assert (
+        {"hyperbench.kernels.pairwise"} <= set(missed) <= {"hyperbench.kernels.pairwise", "hyperbench.kernels.lattice"}
+    )

@@ -108,6 +108,12 @@ def begin(job: Callable[[], T]) -> Callable[[], T]:
     return wait
 
 
+def offer(job: Callable[[], None]) -> None:
+    """A function of a module that is only worth running on a spare core. Nobody waits for it."""
+    if _painters and _painters.wanted:
+        _painters.jobs.put((pickle.dumps(job), Future()))
+
+
 def _serve() -> None:
     """A painter's program. It ends when the command does."""
     gc.set_threshold(300_000)
