@@ -7,6 +7,7 @@ Gelman 2018, Bayesian Anal 13:917.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -14,8 +15,12 @@ import scipy
 from hyperbench import parallel, progress
 from hyperbench.arrays import Array
 from hyperbench.inference.posterior import DRAW_TOLERANCE, SOURCE, Posterior, as_draws
+from hyperbench.kernels.lanes import WIDTH
 from hyperbench.models.mixture import Mixture
 from hyperbench.plugins.contracts import Draws
+
+DEAR_PASS = 2e4  # the cost of a likelihood from which its passes take longer than the Python around them
+_DRAWS_AT_ONCE = 6 * WIDTH  # of such a likelihood, on one thread
 
 
 def model_weights(held_out: Array, log_priors: Array, temperature: float = 1.0) -> Array:
@@ -38,6 +43,24 @@ class Mode:
     x: Array
 
 
+class _Batch(NamedTuple):
+    """Draws that run side by side. The arrays are those of `Posterior.modes`."""
+
+    posterior: Posterior
+    starts: Array
+    which: Array
+    weights: Array
+    shifts: Array
+
+    def draws(self) -> Draws:
+        """A preconditioner for their own prior, and not the first, halves their passes, if they can pay for it."""
+        posterior, likelihood, middle = self.posterior, self.posterior.likelihood, len(self.starts) // 2
+        if self.which[middle] and likelihood.cost >= DEAR_PASS and WIDTH * len(self.starts) >= likelihood.size:
+            posterior = posterior.preconditioned_at(self.starts[middle], self.which[middle])
+        points = posterior.modes(self.starts, DRAW_TOLERANCE, self.which, self.weights, self.shifts).x
+        return as_draws(likelihood, points)
+
+
 @dataclass(frozen=True, eq=False)
 class ModelAverage:
     """Modes of L² models, with a weight for each. The draws of neighbours that share a posterior run side by side."""
@@ -57,17 +80,26 @@ class ModelAverage:
         """By the weighted Bayesian bootstrap. Systematic sampling gives each mode its share of the n."""
         rng = np.random.default_rng(seed)
         picked = [self.modes[k] for k in np.searchsorted(self.weights.cumsum(), (np.arange(n) + 0.5) / n)]
-        by_posterior = [list(group) for _, group in groupby(picked, lambda mode: id(mode.posterior))]
-        perturbations = [modes[0].posterior.perturbations(len(modes), rng, prior_inflation) for modes in by_posterior]
+        batches: list[_Batch] = []
+        for _, group in groupby(picked, lambda mode: id(mode.posterior)):
+            modes = list(group)
+            posterior, starts = modes[0].posterior, np.array([mode.x for mode in modes])
+            problems = (
+                starts,
+                np.array([mode.prior for mode in modes]),
+                *posterior.perturbations(len(modes), rng, prior_inflation),
+            )
+            size = _DRAWS_AT_ONCE if posterior.likelihood.cost >= DEAR_PASS else n
+            batches += [
+                _Batch(posterior, *(rows[at : at + size] for rows in problems)) for at in range(0, len(modes), size)
+            ]
 
-        def refit(k: int) -> Draws:
-            modes, posterior = by_posterior[k], by_posterior[k][0].posterior
-            starts, which = np.array([mode.x for mode in modes]), np.array([mode.prior for mode in modes])
-            points = posterior.modes(starts, DRAW_TOLERANCE, which, *perturbations[k]).x
-            step(len(modes))
-            return as_draws(posterior.likelihood, points)
+        def refit(batch: _Batch) -> Draws:
+            draws = batch.draws()
+            step(len(batch.starts))
+            return draws
 
         with progress.phase("Drawing the intervals", n) as step:
-            parts = parallel.map(refit, range(len(by_posterior)))
+            parts = parallel.map(refit, batches)
         influences = np.concatenate([np.asarray(part.influences) for part in parts])
         return Draws([model for part in parts for model in part.models], SOURCE, influences)

@@ -95,7 +95,7 @@ def minimise_many(
         for k, (begin, end) in zip(firsts, pairwise(active.searchsorted([*firsts, n]).tolist()), strict=True):
             if begin < end:
                 rows, matrix = vectors[begin:end], preconditioners[k].T if transposed else preconditioners[k]
-                rows[:] = rows @ matrix if matrix.ndim == 2 else rows * matrix
+                rows[:] = rows.astype(matrix.dtype, copy=False) @ matrix if matrix.ndim == 2 else rows * matrix
         return vectors
 
     values, gradients = objective(start, active)

@@ -24,6 +24,7 @@ SOURCE = "approximate posterior"
 # The nats that the optimiser may leave behind: in a fit that is reported, in one that is only compared, and in a draw.
 FINAL_TOLERANCE, SEARCH_TOLERANCE, DRAW_TOLERANCE = 1e-4, 2e-3, 2e-2
 _DENSE_PARAMETERS = 1200  # up to so many, the whole Hessian is worked out for a preconditioner
+_DOUBLE_PARAMETERS = 300  # past so many it is kept in single precision, since reading it takes as long as a pass
 _FIRST_ROUND = 80  # iterations, after which an unfinished fit gets a new preconditioner
 _NUMBERS_AT_ONCE = 2e6  # parameters of all the fits that run side by side
 _FEWEST_DRAWS, _DRAWS_BUDGET = 40, 2e7  # the second bounds draws × parameters, and draws × the cost of an evaluation
@@ -69,16 +70,17 @@ class Posterior:
         likelihood, widths = self.likelihood, self._widths(prior)
         if likelihood.size <= _DENSE_PARAMETERS:
             eigenvalues, axes = np.linalg.eigh(observed_information(likelihood, x) * widths * widths[:, None])
-            return np.ascontiguousarray((axes / np.sqrt(np.abs(eigenvalues) + 1)).T * widths)
+            precision = np.float64 if likelihood.size <= _DOUBLE_PARAMETERS else np.float32
+            return np.ascontiguousarray((axes / np.sqrt(np.abs(eigenvalues) + 1)).T * widths, precision)
         # The squared gradient under random signs has the information's diagonal as its mean.
         weights = likelihood.weights()
         signs = np.vstack([np.zeros(len(weights)), np.random.default_rng(0).choice([-1, 1], (15, len(weights)))])
         gradients = likelihood.evaluate_rows(np.tile(x, (len(signs), 1)), signs * np.sqrt(weights))[1]
         return np.asarray(1 / np.sqrt(((gradients[1:] - gradients[0]) ** 2).mean(axis=0) + widths**-2))
 
-    def preconditioned_at(self, x: Array) -> "Posterior":
-        """With the first prior's preconditioner at x for all. One for each saves no time."""
-        return replace(self, preconditioner=self._preconditioner(x, 0))
+    def preconditioned_at(self, x: Array, prior: int = 0) -> "Posterior":
+        """With that prior's preconditioner at x for all."""
+        return replace(self, preconditioner=self._preconditioner(x, prior))
 
     def modes(
         self,

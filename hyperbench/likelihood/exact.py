@@ -15,7 +15,7 @@ from hyperbench.trellis.build import compile_records
 from hyperbench.trellis.trellis import Trellis
 
 _MOST_LANE_BYTES = 5e8
-_LEAST_SHARED_COST = 2e4  # below it, a pass is over before another thread has begun
+_LEAST_SHARED_COST = 3e6  # of all the rows. With less, starting a thread takes about as long as it saves
 
 
 class ExactLikelihood(RateLikelihood):
@@ -165,7 +165,7 @@ class ExactLikelihood(RateLikelihood):
         if self.workspace_bytes(lanes.WIDTH) > _MOST_LANE_BYTES:
             return RateLikelihood.evaluate_rows(self.with_own_workspace(), x, weights)
         weights, x = np.ascontiguousarray(weights), np.ascontiguousarray(x)
-        if len(x) <= lanes.WIDTH or self.cost < _LEAST_SHARED_COST:
+        if len(x) <= lanes.WIDTH or len(x) * self.cost < _LEAST_SHARED_COST:
             return self._in_lanes(x, weights)
         passes = (slice(first, first + lanes.WIDTH) for first in range(0, len(x), lanes.WIDTH))
         values, gradients = zip(*parallel.map(lambda rows: self._in_lanes(x[rows], weights[rows]), passes), strict=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -11,7 +11,7 @@ from hyperbench.arrays import Array
 from hyperbench.data.clusters import effective_records, record_weights, row_weights
 from hyperbench.data.records import Records
 from hyperbench.data.resampling import trait_ranks
-from hyperbench.inference.averaging import Mode, ModelAverage, model_weights, without_negligible
+from hyperbench.inference.averaging import DEAR_PASS, Mode, ModelAverage, model_weights, without_negligible
 from hyperbench.inference.cross_validation import Folds
 from hyperbench.inference.posterior import FINAL_TOLERANCE, SEARCH_TOLERANCE, Posterior
 from hyperbench.inference.priors import NormalPrior, Spreads
@@ -70,6 +70,10 @@ class Constants:
 
     # Limits on size. The cost is that of `ExactLikelihood`.
     cost_for_three_candidates: float = 3e5  # past it only the first three spreads are tried, and no departures
+    # Where passes are dear, a spread after the first three is tried only while the widest so far is within so many
+    # held-out nats of the best. Such fits are the slowest, and in tests/benchmarks/test_wide_priors.py those that are
+    # given up would have had less than `least_weight`.
+    hopeless_nats: float = 8.0
     departures: tuple[int, int] = (200, 800)  # one for every four records, within these bounds
 
     def log_prior_of_influences(self, spread: Array | float) -> Array:
@@ -157,7 +161,15 @@ class Search:
         likelihood.theta(z)[:] = likelihood.theta(z)[:, ranks][:, :, ranks]
         starts = np.tile(priors[0].centre, (CONSTANTS.starts, 1))
         starts[1:, : z.shape[1]] += (priors[0].widths * z[1:]).clip(-3, 3)
-        return self._fit(likelihood, priors, starts)
+        posterior, starts = self._pilot(likelihood, priors, starts)
+        n_first = min(3, len(priors)) if likelihood.cost >= DEAR_PASS else len(priors)
+        candidates = self._fit(posterior, starts, np.arange(n_first))
+        for wider in range(n_first, len(priors)):
+            widest = max(candidates, key=lambda candidate: candidate.spreads.influence)
+            if widest.held_out < max(candidate.held_out for candidate in candidates) - CONSTANTS.hopeless_nats:
+                break
+            candidates += self._fit(posterior, starts, np.array([wider]))
+        return candidates
 
     def with_departures(self, pairwise: Sequence[Candidate], strength: float | None) -> list[Candidate]:
         """Refit the best L² model with a log-rate offset for each trait in each common state, if that is affordable."""
@@ -173,38 +185,45 @@ class Search:
         spreads = [(records.n_traits / strength) ** 0.5] if strength else CONSTANTS.departure_spreads
         places = np.full(np.count_nonzero(~states), likelihood.departures.start)
         starts = np.insert([mode.x for mode in best.modes], places, 0, axis=1)
-        return self._fit(likelihood, [prior(records, likelihood, influence, spread) for spread in spreads], starts)
+        priors = [prior(records, likelihood, influence, spread) for spread in spreads]
+        return self._fit(*self._pilot(likelihood, priors, starts), np.arange(len(priors)))
 
-    def _fit(self, likelihood: ExactLikelihood, priors: Sequence[NormalPrior], starts: Array) -> list[Candidate]:
-        """A candidate for each prior. The modes that `starts` lead to under the first are refitted under all."""
+    def _pilot(
+        self, likelihood: ExactLikelihood, priors: Sequence[NormalPrior], starts: Array
+    ) -> tuple[Posterior, Array]:
+        """The modes that `starts` lead to under the first prior, and a posterior that is preconditioned at the best."""
         posterior = Posterior(likelihood, priors, self.max_iterations)
         pilot = posterior.modes(starts, SEARCH_TOLERANCE)
-        starts = pilot.x[_distinct_modes(pilot.x, pilot.values)]
-        posterior, which = posterior.preconditioned_at(starts[0]), np.arange(len(priors)).repeat(len(starts))
+        modes = pilot.x[_distinct_modes(pilot.x, pilot.values)]
+        return posterior.preconditioned_at(modes[0]), modes
+
+    def _fit(self, posterior: Posterior, starts: Array, priors: Array) -> list[Candidate]:
+        """A candidate for each of these numbers of priors, under which the pilot's modes are refitted."""
+        which, likelihood = priors.repeat(len(starts)), cast(ExactLikelihood, posterior.likelihood)
         x, costs, converged, iterations = posterior.modes(np.tile(starts, (len(priors), 1)), FINAL_TOLERANCE, which)
         kept = [rows[_distinct_modes(x[rows], costs[rows])] for rows in np.arange(len(x)).reshape(len(priors), -1)]
-        held_out = self._cross_validate(posterior, x[[rows[0] for rows in kept]])
+        held_out = self._cross_validate(posterior, x[[rows[0] for rows in kept]], priors)
         candidates = []
-        for k, rows in enumerate(kept):
-            modes = [Mode(posterior, k, x[row]) for row in rows]
-            shares = scipy.special.softmax(-costs[rows] / 2)
-            candidates.append(
-                Candidate(likelihood, priors[k].spreads, modes, shares, converged[rows], iterations, held_out[k])
+        for k, rows, score in zip(priors.tolist(), kept, held_out, strict=True):
+            modes, spreads = (
+                [Mode(posterior, k, x[row]) for row in rows],
+                cast(NormalPrior, posterior.priors[k]).spreads,
             )
+            shares = scipy.special.softmax(-costs[rows] / 2)
+            candidates.append(Candidate(likelihood, spreads, modes, shares, converged[rows], iterations, score))
         return candidates
 
-    def _cross_validate(self, posterior: Posterior, modes: Array) -> Array:
+    def _cross_validate(self, posterior: Posterior, modes: Array, priors: Array) -> Array:
         """Each prior's held-out score, from its best mode. Step and clock are scored alike, given a record's count."""
         likelihood, n_folds, totals = posterior.likelihood, len(self.folds.training), np.zeros(len(modes))
         if not n_folds:
             return totals
-        which = np.arange(len(modes)).repeat(n_folds)
+        rows = np.arange(len(modes)).repeat(n_folds)
         weights = np.tile([likelihood.weights(chosen) for chosen in self.folds.training], (len(modes), 1))
-        fits = posterior.modes(modes[which], SEARCH_TOLERANCE, which, weights).x
-        for k, chain, counts in zip(
-            which, map(likelihood.model, fits), self._held_out_counts * len(modes), strict=True
-        ):
-            totals[k] += weighted_sum(counts, chain.observation.scores(chain, self._scoring).mean(axis=0))
+        fits = posterior.modes(modes[rows], SEARCH_TOLERANCE, priors[rows], weights).x
+        for row, x, counts in zip(rows, fits, self._held_out_counts * len(modes), strict=True):
+            chain = likelihood.model(x)
+            totals[row] += weighted_sum(counts, chain.observation.scores(chain, self._scoring).mean(axis=0))
         return totals
 
 

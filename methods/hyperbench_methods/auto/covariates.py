@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, derive_seed, evenly
 from hyperbench.data.clusters import record_weights
 from hyperbench.data.records import Records
@@ -166,8 +166,9 @@ def _weights(ways: Sequence[_Sampled]) -> Array:
     if len(ways) == 1:
         return np.ones(1)
     totals, variance = np.empty(len(ways)), 0.0
+    annealed = parallel.map(lambda way: way.likelihood.annealed(way.centres[0], CONSTANTS.annealing_sweeps), ways)
     for k, way in enumerate(ways):
-        values, error = pooled(way.likelihood.annealed(way.centres[0], CONSTANTS.annealing_sweeps))
+        values, error = pooled(annealed[k])
         counts = way.likelihood.weights()
         totals[k], variance = counts @ values.clip(-1e3), variance + error**2 * (counts**2).mean()
     log_priors = np.log([candidates.CONSTANTS.beliefs[way.likelihood.family.sampling].probability for way in ways])
