@@ -1,7 +1,8 @@
 """The compiled Gibbs sampler of the records' paths under the L² model, and the sums over its present paths.
 
 Rates are in the SIMD layout of `kernels.rates`: a row has one for each of the L traits and then, at L, that of being
-observed. A move takes one trait out of a path and puts it back, which costs O(L · length).
+observed. A move takes one trait out of a path and puts it back, which costs O(L · length). The rates along a path are
+kept while its traits move, so that each place which a trait could take costs only one inner product.
 """
 
 import math
@@ -16,12 +17,16 @@ from hyperbench.kernels.lanes import WIDTH, across, fused, like, load, store
 from hyperbench.kernels.rates import SAFE, at, gated_total, pick, rescale, simd_gain
 
 LARGEST_SHIFT = 30.0  # of a log rate by covariates, so that an outlying value overflows nothing
+HELD = 1e-140  # what a trait's rate is multiplied by once it is gained. It is as good as 0 in any sum
 _AFRESH = 0.05  # the share of moves that ignore where the trait was, so that no path can cycle
+_LEAST_LOG_FACTOR = -100.0  # as good as a factor of 0, which a move could not undo
+_LEAST_TOTAL = 1e-20  # or its inverse, of the rates along a path, which leaves those that are held room below it
 _TRIES = 8  # draws from the urn, of which one is kept by its weight
 
 
 class Model(NamedTuple):
-    """factors: L + 2 rows. They are those of `rates.event_factors`, and then a row of ones.
+    """factors: 2 L + 2 rows: those of `rates.event_factors`, a row of ones, and the inverses of the first L. A trait's
+        factor on itself is `HELD` and not 0, so that it too has an inverse.
     steps: (1 or records, L + 1), a further weight for a path of each length.
     chances: [truly present, recorded value + 1].
     needs: (E, 2), a trait and one that it cannot come before. Those of trait j are need_ptr[j]:need_ptr[j + 1].
@@ -69,15 +74,17 @@ class Paths(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """Scratch for one record. All are one row, but for `held`, which is (L,), and `residuals`, which is L + 1 rows."""
+    """Scratch for one record. All are one row, but for `along` and `residuals`, which are L + 1, and the last two."""
 
     first: Array  # the rates at its start
     rates: Array
     gate: Array  # 1, or `closed` for what the rules forbid
     other_gate: Array
     later: Array
+    along: Array  # the rates after each number of steps of its path, whatever the rules say
     residuals: Array
-    held: Array
+    totals: Array  # (L + 1,), of the rows of `along`, each of which is known only up to a factor
+    held: Array  # (L,)
 
 
 class Turns(NamedTuple):
@@ -91,9 +98,26 @@ class Places(NamedTuple):
     """Scratch for one move. All are (L + 1,), but for `emitted`, which has one more than the most rows of a record."""
 
     here: Array
-    so_far: Array
+    ratios: Array
     emitted: Array
     trial: Array
+    place_of: Array
+
+
+@lean_kernel
+def set_factors(theta: Array, effects: Array, factors: Array) -> None:
+    """Fill a model's `factors`, which begin as zeros. effects: as in `rates.event_factors`, but empty by step."""
+    n = len(theta)
+    width = factors.size // (2 * n + 2)
+    flat = factors.reshape(-1)
+    for i in range(n):
+        for j in range(n + (len(effects) > 0)):
+            factor = np.exp(max(theta[i, j] if j < n else effects[i], _LEAST_LOG_FACTOR))
+            if i == j:
+                flat[n * width + j], factor = factor, HELD
+            flat[i * width + j], flat[(n + 2 + i) * width + j] = factor, 1 / factor
+    flat[n * width + n] = len(effects) > 0
+    flat[(n + 1) * width : (n + 1) * width + n + 1] = 1
 
 
 @lean_kernel
@@ -201,31 +225,67 @@ def _emissions(chances: Array, values: Array, first_row: int, n_rows: int, trait
 
 
 @lean_kernel
+def _inner(rows: Array, row: int, factors: Array, factor_row: int, blocks: int) -> float:
+    """Σ rows[row, j] · factors[factor_row, j], for SIMD rows of so many blocks."""
+    sums, start, factor_start = like(rows, 0.0), row * blocks, factor_row * blocks
+    for block in range(blocks):
+        sums = fused(load(rows, start + block), load(factors, factor_start + block), sums)
+    return float(across(sums))
+
+
+@lean_kernel
+def _retrace(along: Array, totals: Array, factors: Array, path: Array, blocks: int, low: int, high: int) -> None:
+    """along[q + 1] = along[q] · factors[path[q]], with its total, for q from `low` up to `high`."""
+    for q in range(low, high):
+        sums, gained = like(along, 0.0), path[np.uint64(q)] * blocks
+        for block in range(blocks):
+            product = load(along, q * blocks + block) * load(factors, gained + block)
+            store(along, (q + 1) * blocks + block, product)
+            sums += product
+        total = across(sums)
+        if not _LEAST_TOTAL < total < 1 / _LEAST_TOTAL and total > 0:
+            rescale(along[(q + 1) * blocks : (q + 2) * blocks], total)
+            total = 1.0
+        store(totals, q + 1, total)
+
+
+@lean_kernel
+def _trace(model: Model, paths: Paths, r: int, walk: Walk) -> None:
+    """Set the walk to record r: its `first` rates, and those `along` its path."""
+    _begin(model, paths, r, walk)
+    along, blocks = walk.along, len(walk.first)
+    _copy(walk.first, along[:blocks])
+    walk.totals[0] = _inner(along, 0, model.factors, len(walk.held) + 1, blocks)
+    _retrace(along, walk.totals, model.factors, paths.path[paths.ptr[r] :], blocks, 0, paths.length[r])
+
+
+@lean_kernel
 def _follow(model: Model, paths: Paths, r: int, walk: Walk, sign: float) -> float:
-    """The log probability of record r's path and, on a clock, of its stop. `_begin` must have been called.
+    """The log probability of record r's path and, on a clock, of its stop. `_trace` must have been called.
 
     Row q of `residuals` becomes sign times the probabilities of the next event after q steps, plus 1 for the one that
-    came. By step nothing comes after the last, and that row is 0.
+    came. By step nothing comes after the last, and that row is 0. With a sign of 0 they are left alone.
     """
-    rates, gate, residuals, factors = walk.rates, walk.gate, walk.residuals, model.factors
-    n, blocks, first, length = len(walk.held), len(rates), paths.ptr[r], paths.length[r]
+    along, gate, residuals = walk.along, walk.gate, walk.residuals
+    n, blocks, first, length = len(walk.held), len(gate), paths.ptr[r], paths.length[r]
     ruled = len(model.needs) + len(model.sizes) > 0
     n_held = _hold_start(paths, r, walk.held) if ruled else 0
-    _copy(walk.first, rates)
-    gained, product, logarithm = n + 1, 1.0, 0.0
+    product, logarithm = 1.0, 0.0
     for q in range(length + model.on_clock):
-        total = simd_gain(rates, factors, gained)
-        gained = paths.path[first + q] if q < length else n
+        total, gained = load(walk.totals, q), paths.path[first + q] if q < length else n
+        rate = at(along, q * blocks, gained)
         if ruled:
             _set_gate(model, walk.held, n_held + q, gate)
-            total = gated_total(rates, gate, factors, n + 1)
+            total, rate = _inner(along, q, gate, 0, blocks), rate * at(gate, 0, gained)
             if q < length:
                 walk.held[gained] = True
         scale = 1 / (total + 1e-300)
-        for block in range(blocks):
-            store(residuals, q * blocks + block, load(rates, block) * load(gate, block) * (sign * scale))
-        residuals[q * blocks + gained // WIDTH, gained % WIDTH] += 1
-        product *= at(rates, 0, gained) * at(gate, 0, gained) * scale
+        if sign:
+            for block in range(blocks):
+                chances = load(along, q * blocks + block) * load(gate, block)
+                store(residuals, q * blocks + block, chances * (sign * scale))
+            residuals[q * blocks + gained // WIDTH, gained % WIDTH] += 1
+        product *= rate * scale
         if product < 1 / SAFE:
             product, logarithm = 1.0, logarithm + np.log(product)
     for block in range(0 if model.on_clock else blocks):
@@ -247,102 +307,159 @@ def _window(paths: Paths, r: int, path: Array, first: int, length: int, trait: i
 
 
 @lean_kernel
-def _overrelaxed(here: Array, so_far: Array, last: int, somewhere: float, place: int, rng: np.random.Generator) -> int:
+def _overrelaxed(so_far: Array, last: int, nowhere: float, place: int, uniform: float) -> int:
     """A new place from 0 to `last`, or -1 for nowhere, at the quantile opposite to the present one's.
 
     This over-relaxation keeps the conditional distribution, and successive paths err in opposite ways, which cancels.
-    here[q] / so_far[q] is the chance of place q, given that it is no later. `so_far` becomes the distribution function.
+    so_far[q] is the weight of all the places up to q.
     """
-    below = somewhere
-    for q in range(last, -1, -1):
-        share = here[q] / (so_far[q] + 1e-300)
-        so_far[q], below = below, below * (1 - share)
-    target = rng.random()
-    if rng.random() > _AFRESH:
-        low, high = (somewhere, 1.0) if place < 0 else (so_far[place - 1] if place else 0.0, so_far[place])
-        target = 1 - low - target * (high - low)
-    if target >= somewhere and somewhere < 1:
+    somewhere = load(so_far, last)
+    total = somewhere + nowhere
+    target = total * uniform * (1 / _AFRESH)
+    if uniform >= _AFRESH:
+        low, high = (somewhere, total) if place < 0 else (so_far[place - 1] if place else 0.0, so_far[place])
+        target = total - low - (uniform - _AFRESH) * (1 / (1 - _AFRESH)) * (high - low)
+    if target >= somewhere and somewhere < total:
         return -1
-    new_place = 0
+    new_place, target = 0, min(max(target, 0.0), somewhere * (1 - 1e-15))
     for q in range(last):
-        new_place += so_far[q] <= min(target, somewhere * (1 - 1e-15))
+        new_place += load(so_far, q) <= target
     return new_place
+
+
+@lean_kernel
+def _weigh_places(
+    along: Array, totals: Array, factors: Array, path: Array, trait: int, old: int, here: Array, ratios: Array
+) -> None:
+    """After q of the path's other traits, let the total rate be Z without this trait t and Y with it, and g come next.
+
+    Then here[q] = rate of t / Z is the chance of gaining t. ratios[q] = Y / (Z · factor[t, g]) is that of g without t,
+    over that with it. After the last trait, g is being observed.
+
+    Up to t's `old` place `along` has the rates without it, and from there on those with it. So one of Z and Y is in
+    `totals`, and the other is an inner product with t's factors or their inverses.
+    """
+    n = len(totals) - 1
+    blocks, inverse, length = n // WIDTH + 1, n + 2 + trait, len(path)
+    for q in range(min(old, length + 1)):
+        share, gained = 1 / load(totals, q), path[np.uint64(q)] if q < length else n
+        store(here, q, at(along, q * blocks, trait) * share)
+        store(ratios, q, _inner(along, q, factors, trait, blocks) * share * at(factors, inverse * blocks, gained))
+    for q in range(old + 1, length + 1):
+        share, gained = 1 / _inner(along, q, factors, inverse, blocks), path[np.uint64(q)] if q < length else n
+        store(here, q - 1, at(along, q * blocks, trait) * (1 / HELD) * share)
+        store(ratios, q - 1, load(totals, q) * share * at(factors, inverse * blocks, gained))
+
+
+@lean_kernel
+def _weigh_open_places(model: Model, paths: Paths, r: int, walk: Walk, places: Places, trait: int, old: int) -> None:
+    """`_weigh_places` under rules. A ratio is 0 where g needs t, and infinite where t rules g out."""
+    factors, held, gate, other_gate = model.factors, walk.held, walk.gate, walk.other_gate
+    n, blocks, length = len(held), len(gate), paths.length[r]
+    n_held, gained, inverse, ones = _hold_start(paths, r, held), n + 1, n + 2 + trait, n + 1
+    for q in range(length + (old > length)):
+        _advance_gate(model, held, n_held + q, gained, gate)
+        held[trait] = True
+        _advance_gate(model, held, n_held + q + 1, gained, other_gate)
+        held[trait], row = False, q + (q >= old)
+        rates, without, with_ = walk.along[row * blocks : (row + 1) * blocks], ones, trait
+        if q >= old:
+            without, with_ = inverse, ones
+        share = 1 / (gated_total(rates, gate, factors, without) + 1e-300)
+        places.here[q] = at(rates, 0, trait) * at(factors, without * blocks, trait) * share * at(gate, 0, trait)
+        gained = paths.path[paths.ptr[r] + row] if row < length else n
+        ratio = (
+            (gated_total(rates, other_gate, factors, with_) + 1e-300) * share * at(factors, inverse * blocks, gained)
+        )
+        is_open, is_open_with = at(gate, 0, gained), at(other_gate, 0, gained)
+        places.ratios[q] = ratio * is_open / is_open_with if is_open_with else is_open * np.inf
+        if row < length:
+            held[gained] = True
+
+
+@lean_kernel
+def _accumulate(here: Array, ratios: Array, last: int) -> float:
+    """Place q has the weight here[q] · Π ratios[:q]. Replace here[q] by the sum of the weights up to q.
+
+    Returns the product of all the ratios up to `last`, which is the weight of no place. All have a common factor.
+    """
+    product, total = 1.0, 0.0
+    for q in range(last + 1):
+        total += product * load(here, q)
+        store(here, q, total)
+        product *= load(ratios, q)
+        if not 1 / SAFE < product + total < SAFE:
+            scale = 1 / (product + total)
+            for earlier in range(q + 1):
+                here[earlier] *= scale
+            product, total = product * scale if scale else 1.0, total * scale
+    return product
 
 
 @lean_kernel
 def _reinsert(
     model: Model, paths: Paths, r: int, walk: Walk, places: Places, n_moves: int, cursor: int, rng: np.random.Generator
-) -> None:
+) -> int:
     """Take each of n_moves traits out of the path, and put it back where its exact conditional says, or nowhere.
 
-    Along the path of the others, `without` is the weight of not having gained the trait yet, and `with_` that of having
-    gained it. Both leave out the rates that they share. At place q, here[q] moves from one to the other.
+    `_trace` must have been called, and the walk is kept up to date. Returns the cursor for the next sweep.
     """
-    factors, path, visit, rates, held = model.factors, paths.path, paths.visit, walk.rates, walk.held
-    here, so_far, emitted, gate, other_gate = places.here, places.so_far, places.emitted, walk.gate, walk.other_gate
-    n, blocks, first, n_rows = len(held), len(rates), paths.ptr[r], paths.row_ptr[r + 1] - paths.row_ptr[r]
-    ruled, length = len(model.needs) + len(model.sizes) > 0, paths.length[r]
-    ordered, steps = paths.order_ptr[r + 1] > paths.order_ptr[r], model.steps[min(r, len(model.steps) - 1)]
-    place_matters = n_rows > 1 or ordered  # to the chance of what was recorded
-    for move in range(n_moves):
-        trait = paths.free[first + (cursor + move) % (paths.ptr[r + 1] - first)]
-        place, row = -1, 0
-        for q in range(length):
-            if place >= 0:
-                path[first + q - 1], visit[first + q - 1] = path[first + q], visit[first + q]
-            elif path[first + q] == trait:
-                place, row = q, visit[first + q]
-        length -= place >= 0
-        low, high = _window(paths, r, path, first, length, trait) if ordered else (0, length)
-        _emissions(model.chances, paths.values, paths.row_ptr[r], n_rows, trait, emitted)
-        n_held = _hold_start(paths, r, held) if ruled else 0
-        _copy(walk.first, rates)
-        gained, without, with_, total, total_with, chance = n + 1, 1.0, 0.0, 1.0, 1.0, emitted[0]
-        for q in range(length + 1):
-            sums = sums_with = like(rates, 0.0)
-            for block in range(blocks):
-                product = load(rates, block) * load(factors, gained * blocks + block)
-                store(rates, block, product)
-                sums, sums_with = sums + product, fused(product, load(factors, trait * blocks + block), sums_with)
-            total, total_with = across(sums), across(sums_with)
-            if not 1 / SAFE < total < SAFE:
-                rescale(rates, total)
-                total, total_with = 1.0, total_with / total
-            if ruled:
-                _advance_gate(model, held, n_held + q, gained, gate)
-                held[trait] = True
-                _advance_gate(model, held, n_held + q + 1, gained, other_gate)
-                held[trait] = False
-                total = gated_total(rates, gate, factors, n + 1)
-                total_with = gated_total(rates, other_gate, factors, trait)
-            if place_matters:
-                chance = 0.0
-                for v in range(visit[first + q - 1] if q else 0, visit[first + q] + 1 if q < length else n_rows):
+    here, ratios, emitted, place_of = places.here, places.ratios, places.emitted, places.place_of
+    slots, first_row, length = slice(paths.ptr[r], paths.ptr[r + 1]), paths.row_ptr[r], paths.length[r]
+    path, visit, free = paths.path[slots], paths.visit[slots], paths.free[slots]
+    n_rows, ordered = paths.row_ptr[r + 1] - first_row, paths.order_ptr[r + 1] > paths.order_ptr[r]
+    steps = model.steps[min(r, len(model.steps) - 1)]
+    for trait in free:
+        place_of[trait] = -1
+    for q in range(length):
+        place_of[path[q]] = q
+    for _ in range(n_moves):
+        trait, cursor = free[cursor], cursor + 1 if cursor + 1 < len(free) else 0
+        place = place_of[trait]
+        old, others = (place, length - 1) if place >= 0 else (length + 1, length)
+        if len(model.needs) + len(model.sizes):
+            _weigh_open_places(model, paths, r, walk, places, trait, old)
+        else:
+            _weigh_places(walk.along, walk.totals, model.factors, path[:length], trait, old, here, ratios)
+        if n_rows > 1 or ordered:  # the place matters to the chance of what was recorded
+            _emissions(model.chances, paths.values, first_row, n_rows, trait, emitted)
+            low, high = _window(paths, r, path, 0, length, trait)
+            for q in range(others + 1):
+                chance, last = 0.0, visit[q + (q >= old)] if q < others else n_rows - 1
+                for v in range(visit[q - (q <= old)] if q else 0, last + 1):
                     chance += emitted[v]
-                chance = chance if low <= q <= high else 0.0
-            here[q] = without * (chance * at(rates, 0, trait) * at(gate, 0, trait) / total)
-            so_far[q] = with_ = with_ + here[q]
-            if q < length:
-                gained = path[first + q]
-                with_ *= at(factors, trait * blocks, gained) * total / total_with
-                if ruled:
-                    without, with_ = without * at(gate, 0, gained), with_ * at(other_gate, 0, gained)
-                    held[gained] = True
-                if not 1 / SAFE < without + with_ < SAFE:
-                    without, with_ = without / (without + with_), with_ / (without + with_)
-        without, with_ = without * emitted[n_rows] * steps[length], with_ * steps[length + 1]
-        if model.on_clock:
-            with_ *= at(factors, trait * blocks, n) * total / total_with
-        if 0 < without + with_ < np.inf:  # or else the record is impossible, and its path stays
-            place = _overrelaxed(here, so_far, length, with_ / (without + with_), place, rng)
-            if place >= 0 and n_rows > 1:
-                last = visit[first + place] if place < length else n_rows - 1
-                row = _draw(emitted, visit[first + place - 1] if place else 0, last, rng)
-        if place >= 0:
-            for q in range(length, place, -1):
-                path[first + q], visit[first + q] = path[first + q - 1], visit[first + q - 1]
-            path[first + place], visit[first + place], length = trait, row, length + 1
-    paths.length[r] = length
+                here[q] *= chance if low - (low > old) <= q <= high - (high > old) else 0.0
+            if_absent, if_present = emitted[n_rows], 1.0
+        else:
+            value = paths.values[first_row, trait] + 1
+            if_absent, if_present = model.chances[0, value], model.chances[1, value]
+        if_absent, if_present = if_absent * steps[others], if_present * steps[others + 1]
+        if not model.on_clock:
+            ratios[others] = 1.0
+        nowhere = _accumulate(here, ratios, others) * if_absent
+        if if_present:
+            nowhere /= if_present
+        else:
+            here[others] = 0.0
+        if not 0 < nowhere + here[others] < np.inf:  # the record is impossible, and its path stays
+            continue
+        new = _overrelaxed(here, others, nowhere, place, rng.random())
+        old, target = min(old, length), new if new >= 0 else others
+        if n_rows > 1:
+            last = visit[target + (target >= old)] if target < others else n_rows - 1
+            row = _draw(emitted, visit[target - (target <= old)] if target else 0, last, rng)
+            for q in range(old, target, 1 if target > old else -1):
+                visit[q] = visit[q + (1 if target > old else -1)]
+            visit[target] = row
+        q, step = old, 1 if target > old else -1
+        while q != target:
+            moved = path[np.uint64(q)] = path[np.uint64(q + step)]
+            place_of[np.uint64(moved)], q = q, q + step
+        path[target], place_of[trait] = trait, new
+        length = paths.length[r] = others + (new >= 0)
+        stop = max(old, target) if min(place, new) >= 0 else length
+        _retrace(walk.along, walk.totals, model.factors, path, len(walk.gate), min(old, target), stop)
+    return cursor
 
 
 @lean_kernel
@@ -387,8 +504,11 @@ def _add_gradient(model: Model, paths: Paths, r: int, walk: Walk, weight: float,
     for block in range(blocks):
         store(later, block, 0.0)
     for q in range(paths.length[r], -1, -1):
-        _add_row(later, 0, 1.0, walk.residuals, q, blocks)
-        _add_row(gradient, paths.path[paths.ptr[r] + q - 1] if q else len(walk.held), weight, later, 0, blocks)
+        row = (paths.path[paths.ptr[r] + q - 1] if q else len(walk.held)) * blocks
+        for block in range(blocks):
+            sums = load(later, block) + load(walk.residuals, q * blocks + block)
+            store(later, block, sums)
+            store(gradient, row + block, fused(sums, weight, load(gradient, row + block)))
     for i in range(paths.start_ptr[r], paths.start_ptr[r + 1]):
         _add_row(gradient, paths.start[i], weight, later, 0, blocks)
     for c in range(len(model.slopes)):
@@ -418,16 +538,16 @@ def sweep(
     for r in range(len(weights)):
         if not weights[r]:
             continue
-        _begin(model, paths, r, walk)
+        _trace(model, paths, r, walk)
         for after in range(2):
             if np.isnan(shares[after]):
                 continue
             if after and turns.moves[r]:
-                _reinsert(model, paths, r, walk, places, turns.moves[r], turns.cursor[r], rng)
-                turns.cursor[r] += turns.moves[r]
+                turns.cursor[r] = _reinsert(model, paths, r, walk, places, turns.moves[r], turns.cursor[r], rng)
                 if len(model.sizes):
                     _propose_guided(model, paths, r, walk, places, rng)
-            densities[after, r] = _follow(model, paths, r, walk, -1.0)
+                    _trace(model, paths, r, walk)
+            densities[after, r] = _follow(model, paths, r, walk, -1.0 if shares[after] else 0.0)
             if shares[after]:
                 _add_gradient(model, paths, r, walk, weights[r] * shares[after], gradient)
 
@@ -440,16 +560,14 @@ def leapfrog(
 
     The model's factors follow x.
     """
-    n, factors = len(walk.held), model.factors.reshape(len(walk.held) + 2, -1)
+    n, factors = len(walk.held), model.factors.reshape(2 * len(walk.held) + 2, -1)
     gradient, force = np.empty(model.factors.shape), np.empty(n * n)
-    by_event = gradient.reshape(factors.shape)
+    by_event, effects = gradient.reshape(factors.shape), np.log(factors[: n * model.on_clock, n])
     for k in range(n_steps + 1):
-        for i in range(n):
-            for j in range(n):
-                factors[n if i == j else i, j] = np.exp(x[i * n + j])
+        set_factors(x.reshape(n, n), effects, model.factors)
         gradient[:] = 0
         for r in range(len(weights)):
-            _begin(model, paths, r, walk)
+            _trace(model, paths, r, walk)
             _follow(model, paths, r, walk, -1.0)
             _add_gradient(model, paths, r, walk, weights[r], gradient)
         for i in range(n):
@@ -475,7 +593,7 @@ def add_curvature(
     for r in range(len(weights)):
         if not weights[r]:
             continue
-        _begin(model, paths, r, walk)
+        _trace(model, paths, r, walk)
         _follow(model, paths, r, walk, 1.0)
         n_start, n_others = paths.start_ptr[r + 1] - paths.start_ptr[r], 0
         order[0], in_start, in_path = n, paths.start_ptr[r], paths.ptr[r] - n_start

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from hyperbench import memory, progress
+from hyperbench import memory, parallel, progress
 from hyperbench.arrays import Array, consecutive_ranges, groups
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Records
@@ -19,7 +19,7 @@ from hyperbench.histories.model import ANNEALING, PathModel, by_event, rows_of_r
 from hyperbench.kernels.lanes import WIDTH
 from hyperbench.trellis.build import path_orders
 
-_CELLS_AT_ONCE = 1e7  # steps times traits, of the paths that are held together
+_CELLS_AT_ONCE = 1e6  # steps times traits, of the paths that one thread anneals together
 
 # From (n, L) states and the trait that each gains, or -1 where its path ends: the log probabilities of those events.
 Events = Callable[[Array, Array], Array]
@@ -92,9 +92,10 @@ class Histories:
         self._turns = gibbs.Turns(extent.moves.astype(np.int64), np.zeros(len(n_rows), np.int64))
         first, rates, gate, other_gate, later = (rows_of_rates(1, n) for _ in range(5))
         gate[:] = 1
-        self._walk = gibbs.Walk(first, rates, gate, other_gate, later, rows_of_rates(n + 1, n), np.zeros(n, np.bool_))
-        here, so_far = np.zeros((2, n + 1))
-        self._places = gibbs.Places(here, so_far, np.zeros(n_rows.max() + 1), np.zeros(n + 1, np.int64))
+        by_step = rows_of_rates(n + 1, n), rows_of_rates(n + 1, n), np.zeros(n + 1)
+        self._walk = gibbs.Walk(first, rates, gate, other_gate, later, *by_step, np.zeros(n, np.bool_))
+        (here, ratios), (trial, place_of) = np.zeros((2, n + 1)), np.zeros((2, n + 1), np.int64)
+        self._places = gibbs.Places(here, ratios, np.zeros(n_rows.max() + 1), trial, place_of)
 
     @property
     def lengths(self) -> Array:
@@ -102,6 +103,7 @@ class Histories:
 
     def _sweep(self, model: PathModel, weights: Array, before: float, after: float, share: float = 1.0) -> Sweep:
         """before, after: the `shares` of `gibbs.sweep`. share: as in `PathModel.compiled`."""
+        parallel.checkpoint()
         n = self.records.n_traits
         gradient, shares = rows_of_rates(n + 1 + len(model.slopes), n), np.array([before, after], np.float64)
         compiled, densities = model.compiled(share), np.zeros((2, len(weights)))
@@ -195,7 +197,8 @@ def _by_length(model: PathModel, extent: Extent) -> Iterator[tuple[Array, int]]:
         lengths = extent.lengths[group]
         wanted = np.clip(ANNEALING.sweeps_a_step * lengths.mean(), ANNEALING.fewest_sweeps, ANNEALING.most_sweeps)
         n_sweeps = 1 if model.is_uniform else int(wanted)
-        n_parts = min(1 + int((lengths + 1).sum() * len(model.theta) // _CELLS_AT_ONCE), len(group))
+        cells = ANNEALING.batches * (lengths + 1).sum() * len(model.theta)
+        n_parts = min(1 + int(cells // _CELLS_AT_ONCE), len(group))
         yield from ((part, n_sweeps) for part in np.array_split(group, n_parts))
 
 
@@ -226,15 +229,19 @@ def log_likelihoods(
     """
     extent, values = Extent.of(records, model.noise), np.empty((ANNEALING.batches, records.n_records))
     sweep_seconds = extent.seconds()
+
+    def anneal(part: Array, n_sweeps: int, its_rng: np.random.Generator) -> None:
+        histories = Histories(records.take(part.repeat(ANNEALING.batches)), model.noise, its_rng)
+        estimates = histories.restart(model, n_sweeps)
+        if events:
+            ratios = [_redraw_for(histories, model, events) for _ in range(ANNEALING.reweightings)]
+            estimates += scipy.special.logsumexp(ratios, axis=0) - np.log(len(ratios))
+        values[:, part] = estimates.reshape(len(part), -1).T
+        step(ANNEALING.batches * n_sweeps * sweep_seconds[part].sum())
+
+    parts = list(_by_length(model, extent))[::-1]  # the dearest first
     with progress.phase("Sampling the likelihood", seconds(model, records)) as step:
-        for part, n_sweeps in _by_length(model, extent):
-            histories = Histories(records.take(part), model.noise, rng)
-            for batch in values:
-                batch[part] = histories.restart(model, n_sweeps)
-                if events:
-                    ratios = [_redraw_for(histories, model, events) for _ in range(ANNEALING.reweightings)]
-                    batch[part] += scipy.special.logsumexp(ratios, axis=0) - np.log(len(ratios))
-                step(n_sweeps * sweep_seconds[part].sum())
+        parallel.map(lambda job: anneal(*job[0], job[1]), zip(parts, rng.spawn(len(parts)), strict=True))
     return values
 
 

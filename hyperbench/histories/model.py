@@ -1,15 +1,16 @@
 """The L² model and its observation as the Gibbs sampler takes them, and the constants of the annealing."""
 
+import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.data.noise import NO_NOISE, Noise
-from hyperbench.histories.gibbs import Model
+from hyperbench.histories.gibbs import Model, set_factors
 from hyperbench.kernels import lanes
-from hyperbench.kernels.rates import event_factors
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ ANNEALING = Annealing()
 class Constraints(Protocol):
     """The members of `Rules`, which is in a later layer, that samplers use."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def needs(self) -> Array: ...
 
@@ -72,6 +75,17 @@ def rows_of_rates(n_rows: int, n_traits: int) -> Array:
 def by_event(rows: Array, n_traits: int) -> Array:
     """A view of such rows as (rows, L + 1)."""
     return rows.reshape(-1, lanes.WIDTH * (n_traits // lanes.WIDTH + 1))[:, : n_traits + 1]
+
+
+@lru_cache(4)
+def _laid_out(rules: Constraints | None, n_traits: int) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
+    """A `Model`'s fields from `needs` to `sizes`. Copies have the one layout that the kernels are compiled for."""
+    needs, listed, allowed = np.zeros((0, 2), np.int64), *np.zeros((2, 0, n_traits), np.bool_)
+    if rules is not None:
+        needs, listed, allowed = np.argwhere(rules.needs).copy(), rules.listed.copy(), rules.allowed.copy()
+    by_parent, traits = needs[np.argsort(needs[:, 1], kind="stable")], np.arange(n_traits + 1)
+    links = np.searchsorted(needs[:, 0], traits), by_parent[:, 0].copy(), np.searchsorted(by_parent[:, 1], traits)
+    return needs, *links, listed, allowed, listed.sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,17 +120,15 @@ class PathModel:
     def compiled(self, share: float = 1.0) -> Model:
         """The tempered model, whose log weights are `share` times this one's. At 0 every order is equally likely."""
         n = len(self.theta)
-        factors = by_event(rows := rows_of_rates(n + 2, n), n)
-        event_factors(share * self.theta, None if self.effects is None else share * self.effects, factors[:-1])
-        factors[-1] = 1
-        log_steps = np.zeros((1, n + 1)) if self.log_steps is None else np.atleast_2d(self.log_steps)
-        steps = np.exp(share * (log_steps - log_steps.max()))
-        needs, listed, allowed = np.zeros((0, 2), np.int64), *np.zeros((2, 0, n), np.bool_)
-        if self.rules is not None:
-            needs = np.argwhere(self.rules.needs).copy()  # copies have the one layout that the kernel is compiled for
-            listed, allowed = self.rules.listed.copy(), self.rules.allowed.copy()
-        closed = float(np.exp(-ANNEALING.hardening * share**2)) if share < 1 else 0.0
-        by_parent, traits = needs[np.argsort(needs[:, 1], kind="stable")], np.arange(n + 1)
-        links = np.searchsorted(needs[:, 0], traits), by_parent[:, 0].copy(), np.searchsorted(by_parent[:, 1], traits)
-        rules = needs, *links, listed, allowed, listed.sum(axis=1), closed
+        rows = rows_of_rates(2 * n + 2, n)
+        set_factors(
+            np.ascontiguousarray(share * self.theta),
+            np.zeros(0) if self.effects is None else share * self.effects,
+            rows,
+        )
+        steps = np.ones((1, n + 1))
+        if self.log_steps is not None:
+            steps = np.exp(share * np.atleast_2d(self.log_steps - self.log_steps.max()))
+        closed = math.exp(-ANNEALING.hardening * share**2) if share < 1 else 0.0
+        rules = *_laid_out(self.rules, n), closed
         return Model(rows, self.effects is not None, steps, self.chances(), *rules, self.design, share * self.slopes)

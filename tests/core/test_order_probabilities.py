@@ -159,6 +159,8 @@ def test_sampled_orders_and_scores_agree_with_the_exact(kind, model, on_clock, h
     )
     (expected, has_both), exact_scores = enumerated([chain], records), chain.scores(records).values
     sample_everything(monkeypatch)
+    if model == "rates" and hidden:  # with the usual paths the tolerance is only three standard errors
+        monkeypatch.setattr(base, "SAMPLE_SIZES", base.SampleSizes(order_paths=2000))
     values, error = chain.order_probabilities(records, every_pair(records)[has_both > 0.5])
     assert 0 < error < 0.08
     assert values == pytest.approx(expected[has_both > 0.5], abs=0.1 if model != "rates" else 0.06)
