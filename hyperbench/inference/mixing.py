@@ -1,20 +1,20 @@
 """Independent Markov chains from different starts, and the one test of whether they have mixed.
 
 The test is the rank-normalised split R-hat, with the effective sample size (Vehtari et al. 2021, Bayesian Analysis
-16:667), as arviz-stats computes them.
+16:667). Tests hold both to those of arviz-stats, which takes longer to import than a small fit takes to run.
 """
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import scipy
 
-from hyperbench import memory, progress
+from hyperbench import memory, parallel, progress
 from hyperbench.arrays import Array, distinct_rows, evenly, groups, unpack
 from hyperbench.data.records import PartialOrders, Records
 from hyperbench.models.dynamics import Chain
@@ -71,26 +71,54 @@ def gaps(values: Array) -> Array:
     return np.asarray(np.ptp(values.mean(axis=1), axis=0))
 
 
+def _variances(chains: Array) -> tuple[Array, Array]:
+    """From (quantities, chains, draws): the mean variance within a chain, and the estimate of the posterior's."""
+    within, n = chains.var(axis=2, ddof=1).mean(axis=1), chains.shape[2]
+    return within, within * (n - 1) / n + chains.mean(axis=2).var(axis=1, ddof=1)
+
+
+def _r_hat_of_ranks(chains: Array) -> Array:
+    """Of the normal scores of (quantities, chains, draws) values. Ties share their mean rank."""
+    ranks = np.empty(chains.shape)
+    for values, its_ranks in zip(chains, ranks, strict=True):
+        in_order = np.sort(values, axis=None)
+        its_ranks[:] = (in_order.searchsorted(values) + in_order.searchsorted(values, "right") + 1) / 2
+    within, overall = _variances(scipy.special.ndtri((ranks - 3 / 8) / (ranks[0].size + 1 / 4)))
+    return np.asarray(np.sqrt(overall / within))
+
+
+def _effective_sizes(chains: Array) -> Array:
+    """Of (quantities, chains, draws) values, by Geyer's initial monotone sequence of paired autocorrelations."""
+    n, size, (within, overall) = chains.shape[2], chains[0].size, _variances(chains)
+    power = np.abs(np.fft.rfft(chains - chains.mean(axis=2, keepdims=True), 2 * n)) ** 2
+    correlations = 1 - (within[:, None] - np.fft.irfft(power.mean(axis=1))[:, :n] / n) / overall[:, None]
+    correlations[:, 0] = 1
+    pairs = correlations[:, : (n - 1) // 2 * 2].reshape(len(chains), -1, 2).sum(axis=2)[:, :-1]
+    summed = np.minimum.accumulate(pairs, axis=1).clip(0)
+    next_lag = correlations[np.arange(len(chains)), 2 * np.count_nonzero(summed, axis=1)]
+    return np.asarray(size / np.maximum(2 * summed.sum(axis=1) - 1 + next_lag.clip(0), 1 / np.log10(size)))
+
+
 def diagnose(values: Array, priority: Array, posterior_variance: Array | None = None) -> Diagnosis:
     """Test (chains, draws, quantities) values, on the quantities with the highest `priority`.
 
     posterior_variance: of each quantity, if the values are means of batches of draws. The effective sample size is
         then in draws, and not in batches.
     """
-    from arviz_stats.base import array_stats  # it loads much of scipy, which a fit without chains need not wait for
-
     disagreement, variance = float(gaps(values).max(initial=0)), values.var(axis=(0, 1))
     if values.shape[1] < FEWEST_DRAWS:
         return Diagnosis(np.nan, np.nan, disagreement)
     tested = [cell for cell in np.argsort(-priority)[: CONSTANTS.n_tested] if variance[cell] > 1e-14]
     if not tested:  # constraints, or a single trait, leave one ordering
         return Diagnosis(1.0, np.inf, disagreement)
-    chains = np.moveaxis(values[:, :, tested], 2, 0)
+    half = values.shape[1] // 2
+    halves = np.moveaxis(np.concatenate([values[:, :half, tested], values[:, -half:, tested]]), 2, 0)
     with np.errstate(all="ignore"):
-        ess = array_stats.ess(chains, method="mean")
+        ess, folded = _effective_sizes(halves), np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
         if posterior_variance is not None:
             ess = ess * posterior_variance[tested] / variance[tested]
-        return Diagnosis(float(np.max(array_stats.rhat(chains))), float(ess.min()), disagreement)
+        r_hat = np.fmax(_r_hat_of_ranks(halves), _r_hat_of_ranks(folded))
+    return Diagnosis(float(r_hat.max()), float(ess.min()), disagreement)
 
 
 class Watcher(Protocol):
@@ -165,7 +193,7 @@ class Orders:
 
     def distances(self, x: Array, others: Array) -> Array:
         """(others, pairs): how far their precedences are from those of x."""
-        first, *rest = (self.precedences(point, CONSTANTS.n_paths_of_centre) for point in (x, *others))
+        first, *rest = parallel.map(partial(self.precedences, n_paths=CONSTANTS.n_paths_of_centre), (x, *others))
         return np.asarray(np.abs(rest - first))
 
     def represents(self, x: Array, draws: Array) -> bool:
@@ -177,7 +205,7 @@ class Orders:
 
         thetas, precedences = slice(self.n_traits**2), partial(self.precedences, n_paths=CONSTANTS.n_paths_of_draw)
         return inside(x[thetas], draws[:, thetas], 0) and inside(
-            precedences(x), np.array([precedences(draw) for draw in draws]), CONSTANTS.slack
+            precedences(x), np.array(parallel.map(precedences, draws)), CONSTANTS.slack
         )
 
 
@@ -312,9 +340,9 @@ def run_chains(
     runs, marks = [_Run(chain(k), orders, capacity, k) for k in range(n_chains)], []
     longest = max(max_iterations // n_chains, 1)
     length = min(first_length, longest)
-    with ThreadPoolExecutor(threads) as pool, progress.phase("Sampling", max_iterations, at_most=True) as advance:
+    with parallel.sharing(threads), progress.phase("Sampling", max_iterations, at_most=True) as advance:
         while True:
-            list(pool.map(partial(_Run.extend, length=length, advance=advance), runs))
+            parallel.map(partial(_Run.extend, length=length, advance=advance), runs)
             values = np.array([run.precedences.after_burn_in() for run in runs])
             diagnosis, draws = diagnose(values, gaps(values)), [run.draws.after_burn_in() for run in runs]
             marks.append((n_chains * length, time.perf_counter() - begun, diagnosis.disagreement))
@@ -331,7 +359,7 @@ def run_chains(
 
         apart = not mixed and diagnosis.disagreement > CONSTANTS.same_mode  # otherwise they only mix slowly
         affordable = (max_iterations - n_chains * length) // first_length if n_draws and apart else 0
-        draws += pool.map(further, range(n_chains, min(n_chains + affordable, CONSTANTS.most_chains)))
+        draws += parallel.map(further, range(n_chains, min(n_chains + affordable, CONSTANTS.most_chains)))
     fewest = min(map(len, draws))
     return Sample(
         np.array([past[evenly(len(past), fewest)] for past in draws]),

@@ -1,9 +1,10 @@
 """The test of mixing, and the symmetry between identical traits, on chains whose law is known."""
 
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 
 from hyperbench import Rates
 from hyperbench.data.records import PartialOrders
@@ -33,6 +34,19 @@ def sample(orders, lead):
 def summary_of(drawn, orders, shift=0):
     centres = drawn.draws.mean(axis=1) + shift
     return drawn.summary(orders.symmetrised(centres.mean(axis=0)), centres, orders, 200, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("n_draws", [8, 37, 200])
+def test_r_hat_and_the_effective_sample_size_are_those_of_arviz(n_draws):
+    rng = np.random.default_rng(n_draws)
+    for memory, apart, digits in product((-0.5, 0, 0.9), (0, 2), (0, 6)):
+        chains = rng.normal(size=(4, n_draws))
+        for k in range(1, n_draws):
+            chains[:, k] += memory * chains[:, k - 1]
+        chains = (chains * rng.uniform(1, 1 + apart, (4, 1)) + rng.normal(0, apart, (4, 1))).round(digits)
+        r_hat, ess, _ = mixing.diagnose(chains[..., None], np.ones(1))
+        assert r_hat == pytest.approx(array_stats.rhat(chains))
+        assert ess == pytest.approx(array_stats.ess(chains, method="mean"), rel=1e-6 if n_draws > 100 else 0.05)
 
 
 def test_chains_in_one_mode_stop_at_once_and_give_one_model():
