@@ -1,14 +1,13 @@
 """Penalised L² fits where the exact sum is too dear: the choice of likelihood, the tuning and the final fit."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.clusters import effective_records
 from hyperbench.data.records import Records
@@ -23,6 +22,8 @@ from hyperbench.likelihood.sampled import MOST_SECONDS, SampledLikelihood, sweep
 from hyperbench.models.mixture import Mixture
 from hyperbench.plugins.contracts import Draws, Estimate, Method, Mixing
 from hyperbench.trellis.build import exact_cost
+
+SHORTEST_RUN = mixing.CONSTANTS.n_chains * CONSTANTS.first_length  # of all the chains together, that can converge
 
 
 class AnyWidth(Method):
@@ -77,7 +78,7 @@ class Fitted(NamedTuple):
 def averaged(fits: Sequence[Fitted], weights: Array, chosen: dict[str, float]) -> Estimate:
     """The mixture of some fits, whose numbers of draws are in proportion to these weights.
 
-    How it ended is told of a fit that did not converge, or else of the heaviest.
+    How it ended is told of the heaviest that did not converge, or else of the heaviest.
     """
     members = [
         fit.likelihood.model(fit.best.x)
@@ -87,7 +88,7 @@ def averaged(fits: Sequence[Fitted], weights: Array, chosen: dict[str, float]) -
     ]
     models = [fit.likelihood.model(x) for fit in fits for x in fit.summary.draws]
     influences = np.concatenate([fit.likelihood.theta(fit.summary.draws) for fit in fits])
-    told = next((fit for fit in fits if not fit.best.converged), fits[int(weights.argmax())])
+    told = fits[min(range(len(fits)), key=lambda k: (fits[k].best.converged, -weights[k]))]
     details = {
         "likelihood": "sampled",
         "sampled_records": int((~fits[0].likelihood.is_light).sum()),
@@ -132,20 +133,18 @@ class _Start:
         return StochasticPosterior(likelihood, prior.for_draws(), weights).langevin(self.mode)
 
 
-def _ascend_together(
-    starts: list[_Start], orders: mixing.Orders, window: int, max_iterations: int, threads: int
-) -> Minimum:
+def _ascend_together(starts: list[_Start], orders: mixing.Orders, window: int, max_iterations: int) -> Minimum:
     """Average over windows that double, until the starts agree with each other and with the windows before.
 
     It gives up when they no longer draw together, as they never do from different modes. The result is their median,
     which one start in a lesser mode does not move.
     """
     spent, last_gap = 0, np.inf
-    with ThreadPoolExecutor(threads) as pool, progress.phase("Finding the mode", max_iterations, at_most=True) as step:
+    with progress.phase("Finding the mode", max_iterations, at_most=True) as step:
 
         def advance(n: int) -> tuple[Array, Array]:
             nonlocal spent
-            modes = np.array(list(pool.map(lambda start: start.advance(n), starts)))
+            modes = np.array(parallel.map(lambda start: start.advance(n), starts))
             spent += n * len(starts)
             step(n * len(starts))
             return orders.symmetrised(np.median(modes, axis=0)), modes
@@ -166,43 +165,55 @@ def _ascend_together(
             last_gap = gap
 
 
+class _Fold:
+    """One fold's own paths, so that folds can be fitted side by side, and what has been worked out with them."""
+
+    def __init__(self, likelihood: SampledLikelihood) -> None:
+        self.likelihood, self.last_scored = likelihood, np.zeros(0)
+        self.modes: dict[float, Array] = {}  # by penalty
+        self.scores: dict[bytes, float] = {}  # by x
+
+
 class SampledFits:
-    """Fits under several penalties. `fit` and `held_out` are as `fold_scores` takes them.
+    """Fits under several penalties. `fit` and `held_out` are as `fold_scores` takes them, for the weights of `splits`.
 
     priors: from a penalty and the number of training records.
     """
 
     def __init__(self, likelihood: SampledLikelihood, priors: Callable[[float, float], Prior]) -> None:
         self.likelihood, self.priors = likelihood, priors
-        self.by_penalty: dict[float, list[Array]] = {}  # a fit for each fold
-        self._scored: dict[bytes, tuple[Array, float]] = {}
+        self._trained_on: dict[bytes, _Fold] = {}
+        self._scored_on: dict[bytes, _Fold] = {}
 
     def splits(self, records: Records, n_folds: int, seed: int, fewest: int = 1) -> list[tuple[Array, Array]]:
         """As `Folds.splits`, but large data need only the first few."""
         parts = Folds(records, n_folds, seed).splits(self.likelihood)
         enough = min(CONSTANTS.held_out_records, CONSTANTS.held_out_values / records.n_traits)
-        return parts[: max(int(np.ceil(enough * len(parts) / effective_records(records))), fewest)]
-
-    def _posterior(self, penalty: float, weights: Array) -> StochasticPosterior:
-        return StochasticPosterior(self.likelihood, self.priors(penalty, weights.sum()), weights)
+        parts = parts[: max(int(np.ceil(enough * len(parts) / effective_records(records))), fewest)]
+        for (training, held_out), rng in zip(parts, self.likelihood.rng.spawn(len(parts)), strict=True):
+            fold = _Fold(self.likelihood.with_new_paths(rng))
+            self._trained_on[training.tobytes()] = self._scored_on[held_out.tobytes()] = fold
+        return parts
 
     def fit(self, weights: Array, penalty: float, start: Array | None) -> Array:
-        """A rough mode, which is good enough to rank penalties."""
-        posterior, n = self._posterior(penalty, weights), CONSTANTS.rough_iterations * (2 if start is None else 1)
-        steps = posterior.ascend(posterior.first_guess() if start is None else start, n * 3 // 4, start is not None)
-        x = _mean_of_next(islice(steps, n // 2, None), n - n // 2)
-        self.by_penalty.setdefault(penalty, []).append(x)
-        return x
+        """A rough mode, which is good enough to rank penalties. It is found once."""
+        if penalty not in (fold := self._trained_on[weights.tobytes()]).modes:
+            posterior = StochasticPosterior(fold.likelihood, self.priors(penalty, weights.sum()), weights)
+            n, settled = CONSTANTS.rough_iterations[start is not None], start is not None
+            steps = posterior.ascend(posterior.first_guess() if start is None else start, n * 3 // 4, settled)
+            fold.modes[penalty] = _mean_of_next(islice(steps, n // 2, None), n - n // 2)
+        return fold.modes[penalty]
 
     def held_out(self, x: Array, weights: Array, absolute: bool = False) -> float:
         """Unless `absolute`, it is relative to the first x that was scored with these weights."""
-        if (key := weights.tobytes()) in self._scored:
-            last, level = self._scored[key]
-            level += self.likelihood.change(last, x, weights)
-        else:
-            level = self.likelihood.value(x, weights) if absolute else 0.0
-        self._scored[key] = x, level
-        return level
+        fold = self._scored_on[weights.tobytes()]
+        if not fold.scores:
+            fold.scores[x.tobytes()] = fold.likelihood.value(x, weights) if absolute else 0.0
+        if x.tobytes() not in fold.scores:
+            last = fold.last_scored
+            fold.scores[x.tobytes()] = fold.scores[last.tobytes()] + fold.likelihood.change(last, x, weights)
+        fold.last_scored = x
+        return fold.scores[x.tobytes()]
 
     def final(self, penalty: float, max_iterations: int, n_draws: int, threads: int, share: float = 1) -> Fitted:
         """The fit to all the records, from several starts. Each then begins a chain, if draws are wanted.
@@ -213,13 +224,15 @@ class SampledFits:
         share: of this fit in a mixture. It gets that share of the draws.
         """
         likelihood, n_starts = self.likelihood, mixing.CONSTANTS.n_chains
-        posterior, seed = self._posterior(penalty, likelihood.weights()), int(likelihood.rng.integers(2**63))
+        weights, seed = likelihood.weights(), int(likelihood.rng.integers(2**63))
+        posterior = StochasticPosterior(likelihood, self.priors(penalty, weights.sum()), weights)
         records, effects = likelihood.records, np.arange(likelihood.size)[likelihood.effects]
         orders = mixing.Orders(mixing.columns_of(records), likelihood.family.rules, likelihood.model, effects)
         window = int(np.clip(CONSTANTS.window_values / records.states.size, *CONSTANTS.window))
         window = max(min(window, max_iterations // (2 * n_starts)), 1)
         starts = [_Start(posterior, seed, number, window) for number in range(n_starts)]
-        best = _ascend_together(starts, orders, window, max_iterations, threads)
+        with parallel.sharing(threads):
+            best = _ascend_together(starts, orders, window, max_iterations)
         affordable = max(CONSTANTS.fewest_draws, int(CONSTANTS.drawn_numbers / likelihood.size))
         n_draws = round(share * min(n_draws, affordable))
         if best.converged and not n_draws:

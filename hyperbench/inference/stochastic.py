@@ -30,7 +30,8 @@ class Constants:
     momentum: float = 0.5
     longest_move: float = 1.5
     decay: float = 0.35  # the power of the iteration by which later steps shrink
-    rough_iterations: int = 48  # of a fit that only ranks penalties
+    # Of a fit that only ranks penalties: the first, and each that goes on from it. Twice as many rank them alike.
+    rough_iterations: tuple[int, int] = (40, 24)
     # The iterations of each start that are dropped, and those in the first window that is averaged: as many as pass
     # over `window_values` of the data's values, within these bounds. Small data are cheap, and their gradient is noisy.
     window: tuple[int, int] = (32, 128)
@@ -40,8 +41,10 @@ class Constants:
     # one mode, where noise alone leaves 0.71, and then for starts in several.
     progress: tuple[float, float] = (0.9, 0.75)
     # Langevin dynamics.
-    langevin_step: float = 0.55
-    friction: float = 0.25
+    # The paths lag behind the parameters, which is friction enough where the order is in doubt. A step of 0.55 with a
+    # friction of 0.25 gives the same spreads, and about half as many effective draws.
+    langevin_step: float = 0.75
+    friction: float = 0.08
     longest_kick: float = 4.0
     too_hot: float = 1.3  # the configurational temperature, which should be 1, at which the step is halved
     first_length: int = 100  # of a chain: about ten autocorrelation times on simulated data
@@ -198,11 +201,12 @@ class StochasticPosterior:
         The paths move between the half kicks of two steps. In equilibrium each parameter's covariance with its force
         is -1, so far more than that shows steps too long for the posterior, and the chain starts again with half.
         """
-        rng, x, step, velocity = self.likelihood.rng, mode, CONSTANTS.langevin_step, np.zeros(len(mode))
-        n = CONSTANTS.refresh
+        rng, x, step, n = self.likelihood.rng, mode, CONSTANTS.langevin_step, CONSTANTS.refresh
         for block in count():
             if block < 3:
                 curvature = self._curvature(x, self._precision_for_draws())
+            if x is mode:  # with no potential energy, so twice the mean kinetic energy spares a long warming
+                velocity = 2**0.5 * curvature.noise(rng)
             persistence, products, (places, forces) = np.exp(-CONSTANTS.friction * step), 0.0, np.zeros((2, len(x)))
             for _ in range(n):
                 force = self._gradient(x, midway=True)
@@ -211,4 +215,4 @@ class StochasticPosterior:
                 velocity = persistence * kicked + np.sqrt(1 - persistence**2) * curvature.noise(rng)
                 yield (x := (x + step * (kicked + velocity) / 2).clip(-BOUND, BOUND))
             if (places @ forces / n - products) / n > CONSTANTS.too_hot * len(x) + 10:
-                x, step, velocity = mode, step / 2, np.zeros(len(x))
+                x, step = mode, step / 2

@@ -20,8 +20,8 @@ from hyperbench.trellis.build import heaviest, light_records, refuse_unsuited
 
 MOST_SECONDS = 10.0  # for one sweep, by `Extent.seconds`
 _LIGHT_COST = 1e5  # of the exact sum over the light records, by `exact_cost`
-_FIRST_SWEEPS, _ATTEMPTS = 12, 4  # for the first paths. Under constraints a failed attempt is repeated with more
-_BRIDGE_SWEEPS = 24  # points on the line between two fits, at which `change` takes the gradient
+_FIRST_SWEEPS, _ATTEMPTS = 6, 4  # for the first paths. Under constraints a failed attempt is repeated with more
+_BRIDGE_SWEEPS = 16  # points on the line between two fits, at which `change` takes the gradient
 
 
 class Seen(NamedTuple):
@@ -99,7 +99,7 @@ class SampledLikelihood(RateLikelihood):
             return
         model, self._started = self.path_model(x), True
         for attempt in range(_ATTEMPTS):
-            n_sweeps = _FIRST_SWEEPS * (1 if model.rules is None else 3 * 2**attempt)
+            n_sweeps = _FIRST_SWEEPS * (1 if model.rules is None else 6 * 2**attempt)
             impossible = ~self.histories.burn_in(model, n_sweeps)
             if model.rules is None or not impossible.any():
                 break
@@ -139,12 +139,14 @@ class SampledLikelihood(RateLikelihood):
         if not (weights := weights * ~self.is_light).any():
             return Evaluation(value, log_prior, gradient)
         model = self.path_model(x)
-        before = self.emitted(x, self.seen(weights))[1] if midway else None
+        is_hidden = self.size > self.steps.start  # there are step weights or error rates to fit
+        before = self.emitted(x, self.seen(weights))[1] if midway and is_hidden else None
         sweep = self.histories.redraw(model, weights, midway) if redraw else self.histories.follow(model, weights)
-        emitted, after = self.emitted(x, self.seen(weights))
-        gradient += after if before is None else (before + after) / 2
+        if is_hidden:
+            emitted, after = self.emitted(x, self.seen(weights))
+            value, gradient = value + emitted, gradient + (after if before is None else (before + after) / 2)
         gradient[: self.effects.stop] += sweep.gradient[self._entries]
-        value += emitted + float(weights @ (sweep.after if redraw else sweep.before))
+        value += float(weights @ (sweep.after if redraw else sweep.before))
         return Evaluation(value, log_prior, gradient)
 
     def emitted(self, x: Array, seen: Seen) -> tuple[float, Array]:

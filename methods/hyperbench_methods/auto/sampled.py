@@ -1,16 +1,18 @@
 """`auto` on a sampled likelihood: one penalty for each way of sampling, and no departures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array
 from hyperbench.data.records import Records
 from hyperbench.inference.averaging import model_weights, without_negligible
 from hyperbench.inference.cross_validation import choose, fold_scores
-from hyperbench.inference.sampled_fits import SampledFits, averaged
+from hyperbench.inference.sampled_fits import SHORTEST_RUN, SampledFits, averaged
 from hyperbench.likelihood.sampled import SampledLikelihood
 from hyperbench.plugins.contracts import Estimate
 from hyperbench_methods.auto import candidates
@@ -19,21 +21,21 @@ from hyperbench_methods.pairwise import PENALTIES
 
 @dataclass(frozen=True)
 class Constants:
-    """Beside those of `candidates`. Both only bound the time."""
+    """Beside those of `candidates`. They only bound the time."""
 
+    first_penalty: float = 10.0  # where the search begins. Wide data nearly always choose it or a neighbour
     least_weight: float = 0.02  # of a way of sampling that is kept, since each costs a whole fit
     traits_for_thinning: int = 200  # scoring wide records is dear, so one held-out record in 1 + L // this is scored
 
 
 CONSTANTS = Constants()
-_PHASES = {"step": "By step", "clock": "On a clock"}
 
 
 class Tuned(NamedTuple):
-    """A way of sampling, with its penalty and its fits to the folds."""
+    """A way of sampling, with its penalty and the folds on which that was chosen."""
 
-    sampling: str
     fits: SampledFits
+    splits: list[tuple[Array, Array]]
     penalty: float
 
 
@@ -41,32 +43,35 @@ def _log_prior(penalty: float) -> float:
     return float(candidates.CONSTANTS.temperature * candidates.CONSTANTS.log_prior_of_influences(penalty**-0.5))
 
 
-def _tune(fits: SampledFits, penalty: float | None, splits: list[tuple[Array, Array]], scored: bool) -> Tuned:
-    with progress.phase(_PHASES[sampling := fits.likelihood.family.sampling]):
-        if penalty is None:
-            scores = fold_scores(PENALTIES, splits, fits.fit, fits.held_out)
-            penalty = choose(PENALTIES, scores, _log_prior) if splits else 1.0
-        elif scored:
-            for training, _ in splits:
-                fits.fit(training, penalty, None)
-    return Tuned(sampling, fits, penalty)
+def _tune(fits: SampledFits, splits: list[tuple[Array, Array]], penalty: float | None) -> Tuned:
+    """The search climbs towards weaker penalties or, if the next is no better, towards stronger ones."""
+
+    def climb(penalties: Sequence[float]) -> float:
+        return choose(penalties, fold_scores(penalties, splits, fits.fit, fits.held_out), _log_prior, patience=1)
+
+    if penalty is None and splits:
+        first = PENALTIES.index(CONSTANTS.first_penalty)
+        if (penalty := climb(PENALTIES[first:])) == CONSTANTS.first_penalty:
+            penalty = climb(PENALTIES[first::-1])
+    return Tuned(fits, splits, penalty or 1.0)
 
 
-def _weights(ways: list[Tuned], splits: list[tuple[Array, Array]]) -> Array:
+def _fold_score(way: Tuned, fold: int) -> tuple[float, float]:
+    """The held-out score, and its Monte Carlo variance."""
+    likelihood, (training, held_out) = way.fits.likelihood, way.splits[fold]
+    chosen = np.flatnonzero(held_out)[:: 1 + likelihood.n_traits // CONSTANTS.traits_for_thinning]
+    model, counts = likelihood.model(way.fits.fit(training, way.penalty, None)), held_out[chosen]
+    scores = model.scores(likelihood.records.take(chosen))
+    return (counts * scores.values).sum(), scores.error**2 * (counts**2).mean()
+
+
+def _weights(ways: list[Tuned]) -> Array:
     """By held-out scores, as on the exact likelihood. Their Monte Carlo error tempers them further."""
-    totals, variance, records = np.zeros(len(ways)), 0.0, ways[0].fits.likelihood.records
-    with progress.phase("Weighing step against clock", len(splits) * len(ways)) as step:
-        for fold, (_, held_out) in enumerate(splits if len(ways) > 1 else ()):
-            chosen = np.flatnonzero(held_out)[:: 1 + records.n_traits // CONSTANTS.traits_for_thinning]
-            scored, counts = records.take(chosen), held_out[chosen]
-            for way, (_, fits, penalty) in enumerate(ways):
-                scores = fits.likelihood.model(fits.by_penalty[penalty][fold]).scores(scored)
-                totals[way], variance = (
-                    totals[way] + (counts * scores.values).sum(),
-                    variance + scores.error**2 * (counts**2).mean(),
-                )
-                step()
-    log_priors = np.log([candidates.CONSTANTS.beliefs[way.sampling].probability for way in ways])
+    jobs = list(product(ways, range(len(ways[0].splits)))) if len(ways) > 1 else []
+    with progress.phase("Weighing step against clock"):
+        scores = np.reshape(parallel.map(lambda job: _fold_score(*job), jobs), (len(ways), len(jobs) // len(ways), 2))
+    totals, variance = scores[..., 0].sum(axis=1), scores[..., 1].sum()
+    log_priors = np.log([candidates.CONSTANTS.beliefs[way.fits.likelihood.family.sampling].probability for way in ways])
     temperature = candidates.CONSTANTS.temperature + variance**0.5
     weights = model_weights(np.nan_to_num(totals, neginf=-1e12), log_priors, temperature)
     return without_negligible(weights, CONSTANTS.least_weight)
@@ -84,14 +89,17 @@ def fit(
 ) -> Estimate:
     """The model average over `likelihoods`, one for each way of sampling. With no `penalty`, each chooses its own."""
 
-    def fits_of(likelihood: SampledLikelihood) -> SampledFits:
-        return SampledFits(likelihood, lambda ridge, _: candidates.prior(records, likelihood, ridge**-0.5))
+    def tune(likelihood: SampledLikelihood) -> Tuned:
+        fits = SampledFits(likelihood, lambda ridge, _: candidates.prior(records, likelihood, ridge**-0.5))
+        return _tune(fits, fits.splits(records, n_folds, seed), penalty)
 
-    untuned = list(map(fits_of, likelihoods))
-    splits = untuned[0].splits(records, n_folds, seed)
-    ways = [_tune(fits, penalty, splits, len(untuned) > 1) for fits in untuned]
-    weights, fitted = _weights(ways, splits), []
-    for way, weight in zip(ways, weights, strict=True):
-        with progress.phase(_PHASES[way.sampling]):
-            fitted += [way.fits.final(way.penalty, max_iterations, n_draws, threads, weight)] if weight else []
-    return averaged(fitted, weights[weights > 0], {"penalty": ways[weights.argmax()].penalty})
+    with parallel.sharing(threads):
+        ways = parallel.map(tune, likelihoods)
+        weights, fitted = _weights(ways), {}
+    for k in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]:
+        fitted[k] = ways[k].fits.final(ways[k].penalty, max_iterations, n_draws, threads, weights[k])
+        if not fitted[k].best.converged:  # nor will the average, so a lighter way need only give its few draws
+            max_iterations = min(max_iterations, SHORTEST_RUN)
+    return averaged(
+        [fitted[k] for k in sorted(fitted)], weights[weights > 0], {"penalty": ways[weights.argmax()].penalty}
+    )
