@@ -4,8 +4,8 @@ A guided path chooses only among the traits that its record has, and its weight 
 share of the total rate. The mean weight is an unbiased estimate of the probability that a free path gets there. This is
 the estimator of HyperTraPS (Johnston & Williams 2016, Cell Systems 2:101).
 
-`guided_walk` is the sampler, for any chain. `sampled_log_reach` and `complete` are compiled forms of it for the L²
-model, which tests hold to the same results.
+`guided_walk` is the sampler, for any chain. `sampled_log_reach` and `prediction.completions` are compiled forms of
+it for the L² model, which tests hold to the same results.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,8 +16,8 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.data.orders import NO_ORDERS, rows_of
-from hyperbench.kernels.compile import kernel, lean_kernel
-from hyperbench.kernels.rates import event_factors, pick, set_relative_rates, total_rate
+from hyperbench.kernels.compile import kernel
+from hyperbench.kernels.rates import pick, set_relative_rates
 
 LEAST_CHANCE = 1e-300  # stands for a chance of zero, so that a row which the chain cannot make still gets an answer
 
@@ -147,150 +147,3 @@ def sampled_log_reach(theta: Array, starts: Array, ends: Array, n_paths: int, rn
             depth += 1
         log_reach[r] = largest + np.log(total_weight / n_paths)
     return log_reach
-
-
-@lean_kernel
-def _rescale(rates: Array, row: int) -> None:
-    """Scale a row of L + 1 rates so that those of the traits sum to 1. The last is that of being observed."""
-    n = rates.shape[1] - 1
-    total = total_rate(rates[row], n)
-    scale = 1 / total if total > 0 else 1.0
-    for j in range(n + 1):
-        rates[row, j] *= scale
-
-
-@lean_kernel
-def _after(factors: Array, rates: Array, before: int, trait: int, after: int) -> None:
-    """Make row `after` the rates of row `before` once the trait is gained. Views would cost more than this does."""
-    for j in range(rates.shape[1]):
-        rates[after, j] = rates[before, j] * factors[trait, j]
-    _rescale(rates, after)
-
-
-@kernel
-def _going_on(observing: float, on_clock: bool) -> float:
-    """The chance that a path leaves a state without being observed in it."""
-    return 1 / (1 + observing) if on_clock else 1.0
-
-
-@kernel
-def _stopping(observing: float, step: int, steps: Array, on_clock: bool) -> float:
-    """The weight of being observed in a state that has `step` traits."""
-    if on_clock:
-        return 1.0 if step == len(steps) - 1 else observing / (1 + observing)
-    return float(steps[step])
-
-
-@kernel
-def _summed(
-    factors: Array, traits: Array, n_present: int, steps: Array, on_clock: bool, sums: Array
-) -> tuple[float, float]:
-    """Sum over the completions of one row: the subsets of `traits` that have the first n_present.
-
-    reach[s + k] += reach[s] · p(k | s), and `unseen` is the same with the chance of going on unobserved. Returns the
-    completions' total reach, and the weight of being observed in one. By that weight, the (2, L) `sums` get their
-    next-trait probabilities and their traits. `factors` are those of `event_factors`, with the last row scaled.
-    """
-    size, needed = 1 << len(traits), (1 << n_present) - 1
-    rates, reach, unseen = np.empty((size, len(factors))), np.zeros(size), np.zeros(size)
-    rates[0], reach[0], unseen[0] = factors[-1], 1.0, 1.0
-    highest, total, seen = 0, 0.0, 0.0
-    for s in range(size):
-        highest += s >> highest > 1
-        if s:
-            _after(factors, rates, s - (1 << highest), traits[highest], s)
-        step, going_on = 0, _going_on(rates[s, -1], on_clock)
-        for k in range(len(traits)):
-            if s >> k & 1:
-                step += 1
-            else:
-                reach[s | 1 << k] += reach[s] * rates[s, traits[k]]
-                unseen[s | 1 << k] += unseen[s] * rates[s, traits[k]] * going_on
-        if s & needed == needed:
-            weight = unseen[s] * _stopping(rates[s, -1], step, steps, on_clock)
-            total, seen = total + reach[s], seen + weight
-            for j in range(len(factors) - 1):
-                sums[0, j] += weight * rates[s, j]
-            for k in range(len(traits)):
-                sums[1, traits[k]] += weight * (s >> k & 1)
-    return total, seen
-
-
-@kernel
-def _sampled(
-    factors: Array, traits: Array, n_present: int, steps: Array, on_clock: bool, uniforms: Array, sums: Array
-) -> tuple[float, float]:
-    """Estimate what `_summed` sums, from the paths that `guided_walk` draws with these (paths, L) uniforms."""
-    rates, offers = np.empty((len(traits) + 1, len(factors))), np.empty(len(traits))
-    gained, rates[0] = np.empty(len(traits), np.int64), factors[-1]
-    total, seen = 0.0, 0.0
-    for path in range(len(uniforms)):
-        reach, unseen, left = 1.0, 1.0, n_present
-        for step in range(len(traits) + 1):
-            if not left:
-                weight = unseen * _stopping(rates[step, -1], step, steps, on_clock)
-                total, seen = total + reach, seen + weight
-                for j in range(len(factors) - 1):
-                    sums[0, j] += weight * rates[step, j]
-                for k in range(step):
-                    sums[1, gained[k]] += weight
-            required, optional = 0.0, 0.0
-            for k in range(len(traits)):
-                offers[k] = rates[step, traits[k]]
-                required, optional = (
-                    (required + offers[k], optional) if k < n_present else (required, optional + offers[k])
-                )
-            if not required + optional > 0:
-                break
-            boosted = max(1 - optional, required) if required > 0 else 0.0
-            for k in range(n_present if required > 0 else 0):
-                offers[k] *= boosted / required
-            k = pick(offers, uniforms[path, step] * (boosted + optional))
-            factor = (required / boosted if k < n_present else 1.0) * (boosted + optional)
-            reach, unseen = reach * factor, unseen * factor * _going_on(rates[step, -1], on_clock)
-            gained[step], left = traits[k], left - (k < n_present)
-            _after(factors, rates, step, traits[k], step + 1)
-    return total / len(uniforms), seen
-
-
-@kernel
-def _complete_rows(
-    factors: Array, steps: Array, on_clock: bool, rows: Array, most_summed: int, uniforms: Array
-) -> tuple[Array, Array]:
-    """The loop of `complete`. It scales the last row of `factors` in place."""
-    n = rows.shape[1]
-    _rescale(factors, n)
-    log_reach, chances, traits = np.empty(len(rows)), np.zeros((len(rows), 2, n)), np.empty(n, np.int64)
-    for r in range(len(rows)):
-        n_present, n_possible = 0, 0
-        for code in (1, -1):
-            n_present = n_possible
-            for j in range(n):
-                if rows[r, j] == code:
-                    traits[n_possible] = j
-                    n_possible += 1
-        if n_possible <= most_summed:
-            total, seen = _summed(factors, traits[:n_possible], n_present, steps, on_clock, chances[r])
-        else:
-            total, seen = _sampled(factors, traits[:n_possible], n_present, steps, on_clock, uniforms, chances[r])
-        log_reach[r] = np.log(total) if seen > 1e-280 else np.nan
-        for j in range(n):
-            chances[r, 0, j] /= seen
-            chances[r, 1, j] /= seen
-    return log_reach, chances
-
-
-def complete(
-    theta: Array, effects: Array, steps: Array, on_clock: bool, rows: Array, most_summed: int, uniforms: Array
-) -> tuple[Array, Array]:
-    """(n,) each row's log reach, and (n, 2, L) the chances that each trait comes next, and that it is there.
-
-    Rates that are too extreme for products give a log reach that is not finite.
-
-    effects: (L,), as in `OnClock`. steps: (L + 1,), as in `ByStep`. rows: (n, L), coded as in `Records`.
-    most_summed: a row with at most so many present and unknown traits is summed exactly, and any other is sampled.
-    uniforms: (paths, L), the random numbers of every sampled row.
-    """
-    with np.errstate(over="ignore"):
-        factors = event_factors(theta, effects, np.zeros((len(theta) + 1,) * 2))
-    return _complete_rows(factors, steps, on_clock, rows, most_summed, uniforms)

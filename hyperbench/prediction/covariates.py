@@ -6,7 +6,8 @@ from hyperbench.arrays import Array, evenly
 from hyperbench.data.records import UNKNOWN
 from hyperbench.models.covariates import Effects, alike
 from hyperbench.models.rates import normalised
-from hyperbench.prediction.outlook import Batch, Outlook, in_batches, paths_for, spread
+from hyperbench.prediction.outlook import Batch, Outlook, in_batches, paths_for
+from hyperbench.prediction.spread import spread
 
 _DRAWS_FOR_GAPS = 64  # since each costs a sum over the row's completions
 
@@ -45,4 +46,4 @@ def outlook_given(effects: Effects, rows: Array, z: Array) -> Outlook:
         """A row with gaps counts for more, so that progress is shown."""
         return np.asarray(4.0 * n * n_draws * np.where((joined[:, :n] == UNKNOWN).any(axis=1), 20, 1))
 
-    return in_batches(np.c_[rows, z], costs, work)
+    return in_batches(np.c_[rows, z], costs, work, None)

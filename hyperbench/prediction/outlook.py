@@ -6,30 +6,33 @@ estimated by importance sampling for heavy ones. A row's result never depends on
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, distinct_rows, groups
 from hyperbench.data.records import UNKNOWN
 from hyperbench.kernels import guided
 from hyperbench.kernels.lattice import DENSE, Lattice
 from hyperbench.models.dynamics import Chain, Dynamics
-from hyperbench.models.mixture import Mixture
+from hyperbench.models.mixture import Mixture, shares_given
 from hyperbench.models.rates import Rates
 from hyperbench.observation.clock import OnClock
 from hyperbench.observation.step import ByStep
+from hyperbench.prediction import completions
+from hyperbench.prediction.spread import spread as spread
 from hyperbench.results.fit import Fit
-from hyperbench.results.intervals import ENDS, interval
 
 _NUMBERS = 1e7  # that a batch of rows holds at once
 _MOST_CHAINS, _MOST_IN_A_REPLICATE = 200, 16
 _PATHS, _FEWEST_PATHS = 4096, 64  # for a row with unknown cells: over all the chains, and for each
 _REACH_PATHS = 8  # for a complete row, where they only estimate how often each chain reaches it
 _FEWEST_EFFECTIVE = 40  # replicates, which put one beyond each end of a 95% interval
+
+Compiler = Callable[[Dynamics, int, int], completions.Model | None]
 
 
 class Completions(NamedTuple):
@@ -129,12 +132,40 @@ def _most_summed(n_paths: int) -> int:
     return min(int(np.log2(n_paths)) + 3, 12)
 
 
-class Batch:
-    """Rows, coded as in `Records`, with the work that chains share. A row too heavy to sum over gets n_paths."""
+def _uniforms(seed: int, n_paths: int, n_traits: int) -> Array:
+    return np.random.default_rng(seed).random((n_paths, n_traits))
 
-    def __init__(self, rows: Array, n_paths: int) -> None:
-        self.rows, self.n_paths, self.n_traits = rows, n_paths, rows.shape[1]
-        self.sizes = (rows != 0).sum(axis=1)
+
+def _compiled(dynamics: Dynamics, seed: int = 0, n_paths: int = 0) -> completions.Model | None:
+    """None unless it is an L² model that the kernels take, and too wide to sum over the whole cube."""
+    if dynamics.n_traits <= DENSE or type(dynamics) is not Rates or dynamics.rules is not None:
+        return None
+    effects = None
+    if isinstance(observation := dynamics.observation.along_paths(), OnClock):
+        effects = np.zeros(dynamics.n_traits) if observation.effects is None else observation.effects
+    return completions.Model.of(
+        dynamics.theta, effects, step_weights(dynamics), _uniforms(seed, n_paths, dynamics.n_traits)
+    )
+
+
+def _is_mean_of_replicates(fit: Fit) -> bool:
+    """Whether the fit is the equal mixture of its replicates, as a posterior is, and the kernels take them all."""
+    chains, weights, whole = fit.dynamics.components(_MOST_CHAINS)
+    if not whole or len(chains) != len(fit.replicates) or len(chains) < 2 or np.ptp(weights) > 1e-12:
+        return False
+    models: Iterator[tuple[Any, Any]] = zip(map(_compiled, chains), map(_compiled, fit.replicates), strict=True)
+    return all(one and other and all(map(np.array_equal, one, other)) for one, other in models)
+
+
+class Batch:
+    """Rows, coded as in `Records`, with the work that chains share. A row too heavy to sum over gets n_paths.
+
+    compiled: in place of `_compiled`, a cache of it that batches share.
+    """
+
+    def __init__(self, rows: Array, n_paths: int, compiled: Compiler = _compiled) -> None:
+        self.rows, self.n_paths, self.n_traits, self._compiled = rows, n_paths, rows.shape[1], compiled
+        self.sizes, self.n_kinds = (rows != 0).sum(axis=1), 1 + bool((rows == UNKNOWN).any())
         self.is_summed = (self.sizes <= _most_summed(n_paths)) | (self.n_traits <= DENSE)
 
     @cached_property
@@ -143,9 +174,6 @@ class Batch:
         costs = np.full(len(which), 1.0) if self.n_traits <= DENSE else 2.0 ** self.sizes[which] * self.n_traits
         return [(which[part], Enumerated(self.rows[which[part]])) for part in batches(costs) if len(part)]
 
-    def _uniforms(self, seed: int) -> Array:
-        return np.random.default_rng(seed).random((self.n_paths, self.n_traits))
-
     def completions(self, chain: Chain, seed: int) -> Iterator[tuple[Array, Completions]]:
         """Some of the rows at a time, with their indices."""
         for which, enumerated in self._enumerated:
@@ -153,28 +181,28 @@ class Batch:
         if len(left := np.flatnonzero(~self.is_summed)):
             ends = 4 + (self.rows[left] == UNKNOWN).sum(axis=1)
             for part in batches(ends * float(self.n_paths * self.n_traits)):
-                yield left[part], sampled(chain, self.rows[left[part]], self._uniforms(seed))
+                yield left[part], sampled(chain, self.rows[left[part]], _uniforms(seed, self.n_paths, self.n_traits))
 
     def _of_any_chain(self, chain: Chain, seed: int) -> tuple[Array, Array]:
-        log_reach, values = np.empty(len(self.rows)), np.empty((len(self.rows), 2, self.n_traits))
+        log_reach, values = np.empty(len(self.rows)), np.empty((len(self.rows), self.n_kinds, self.n_traits))
         for which, completed in self.completions(chain, seed):
             log_reach[which] = completed.log_reach
-            values[which, 0], values[which, 1] = (
-                completed.chances @ completed.next,
-                completed.chances @ completed.states,
-            )
+            for kind, by_state in enumerate((completed.next, completed.states)[: self.n_kinds]):
+                values[which, kind] = completed.chances @ by_state
         return log_reach, values
 
     def of_chain(self, chain: Chain, seed: int) -> tuple[Array, Array]:
-        """(n,) each row's log reach, and (n, 2, L) the chances that each trait comes next, and that it is there."""
-        if self.n_traits <= DENSE or type(chain) is not Rates or chain.rules is not None:
+        """(n,) each row's log reach, and (n, kinds, L) chances.
+
+        Those are that each trait comes next and, if any row has unknown cells, that it is there.
+        """
+        if (model := self._compiled(chain, seed, self.n_paths)) is None:
             return self._of_any_chain(chain, seed)
-        clock = observation if isinstance(observation := chain.observation.along_paths(), OnClock) else None
-        effects = np.zeros(self.n_traits) if clock is None or clock.effects is None else clock.effects
-        model = chain.theta, effects, step_weights(chain), clock is not None
-        log_reach, values = guided.complete(*model, self.rows, _most_summed(self.n_paths), self._uniforms(seed))
-        if (extreme := ~np.isfinite(log_reach + values.sum(axis=(1, 2)))).any():
-            log_reach[extreme], values[extreme] = Batch(self.rows[extreme], self.n_paths)._of_any_chain(chain, seed)
+        values, most = np.empty((len(self.rows), self.n_kinds, self.n_traits)), _most_summed(self.n_paths)
+        log_reach = completions.complete(model, self.rows, most, values)
+        if (extreme := ~np.isfinite(log_reach)).any():
+            (some := Batch(self.rows[extreme], self.n_paths)).n_kinds = self.n_kinds
+            log_reach[extreme], values[extreme] = some._of_any_chain(chain, seed)
         return log_reach, values
 
     def of_chains(self, dynamics: Dynamics, most: int, seed: int) -> tuple[Array, Array]:
@@ -196,26 +224,6 @@ def paths_for(n_chains: int) -> int:
     return max(_PATHS // n_chains, _FEWEST_PATHS)
 
 
-def _weighted_ends(draws: Array, weights: Array) -> Array:
-    """(2, n, kinds, L) quantiles of (replicates, n, kinds, L), where each row has its own (replicates, n) weights."""
-    draws = np.ascontiguousarray(np.moveaxis(draws, 0, -1))
-    order = np.argsort(draws, axis=-1)
-    below = np.take_along_axis(weights.T[:, None, None], order, axis=-1).cumsum(axis=-1)
-    ranks = np.stack([(below < end - 1e-9).sum(axis=-1) for end in ENDS], axis=-1)
-    return np.moveaxis(np.take_along_axis(draws, np.take_along_axis(order, ranks, axis=-1), axis=-1), -1, 0)
-
-
-def spread(draws: Array, weights: Array | None = None) -> tuple[Array, Array, Array]:
-    """The standard deviation over replicates, and the ends of the 95% interval."""
-    if weights is None:
-        lower, upper = interval(draws)
-        return draws.std(axis=0, ddof=1), lower, upper
-    mean = np.einsum("rn,rnkj->nkj", weights, draws)
-    variance = np.einsum("rn,rnkj->nkj", weights, (draws - mean) ** 2) * len(draws) / (len(draws) - 1)
-    lower, upper = _weighted_ends(draws, weights)
-    return np.sqrt(variance), lower, upper
-
-
 def _replicate_weights(log_reach: Array) -> Array:
     """(replicates, n), importance weights in proportion to the reach, tempered until enough replicates count.
 
@@ -224,57 +232,72 @@ def _replicate_weights(log_reach: Array) -> Array:
     log_reach = np.where(np.isinf(log_reach).all(axis=0), 0, log_reach)
     log_reach -= log_reach.max(axis=0)
 
-    power, wanted = np.ones(log_reach.shape[1]), min(_FEWEST_EFFECTIVE, len(log_reach) / 2)
-    for _ in range(41):
-        weights = np.exp(power * log_reach)
-        enough = weights.sum(axis=0) ** 2 / (weights**2).sum(axis=0) >= wanted  # the effective sample size
-        if enough.all():
+    weights, too_few = np.empty(log_reach.shape), np.arange(log_reach.shape[1])
+    for power in 0.8 ** np.arange(41):
+        weights[:, too_few] = tempered = np.exp(power * log_reach[:, too_few])
+        effective = tempered.sum(axis=0) ** 2 / (tempered**2).sum(axis=0)
+        if not len(too_few := too_few[effective < min(_FEWEST_EFFECTIVE, len(log_reach) / 2)]):
             break
-        power[~enough] *= 0.8
     return np.asarray(weights / weights.sum(axis=0))
 
 
-def _of_batch(fit: Fit, rows: Array, has_gaps: bool, by_reach: bool) -> Outlook:
-    """Of rows that all have unknown cells, or that all have none and so need only the first kind of probability."""
-    kinds, states = 2 if has_gaps else 1, rows == 1
+def _of_batch(fit: Fit, rows: Array, has_gaps: bool, by_reach: bool, is_mean: bool, compiled: Compiler) -> Outlook:
+    """Of rows that all have unknown cells, or that all have none and so need only the first kind of probability.
+
+    is_mean: the fit's own chances are the mean of its replicates', by reach.
+    """
+    states, n_replicates = rows == 1, len(fit.replicates)
     n_chains = len(fit.dynamics.components(_MOST_CHAINS).chains)
-    batch = Batch(rows, paths_for(n_chains) if has_gaps else max(_REACH_PATHS, _PATHS // 8 // n_chains))
+    batch = Batch(rows, paths_for(n_chains) if has_gaps else max(_REACH_PATHS, _PATHS // 8 // n_chains), compiled)
 
     def given(dynamics: Dynamics, on: Batch, most: int, seed: int) -> Array:
         if not has_gaps and (isinstance(dynamics, Chain) or dynamics.n_traits <= DENSE):
             return dynamics.next_probabilities(states)[:, None]
-        return on.of_chains(dynamics, most, seed)[1][:, :kinds]
+        return on.of_chains(dynamics, most, seed)[1]
 
-    values = given(fit.dynamics, batch, _MOST_CHAINS, 0)
-    if len(fit.replicates) < 2:
-        return Outlook(values)
+    if n_replicates < 2:
+        return Outlook(given(fit.dynamics, batch, _MOST_CHAINS, 0))
+    of_replicates = batch
     if batch.n_traits > DENSE:
-        batch = Batch(rows, paths_for(len(fit.replicates)) if has_gaps else _REACH_PATHS)
-    draws, log_reach = np.empty((len(fit.replicates), *values.shape)), np.zeros((len(fit.replicates), len(rows)))
+        of_replicates = Batch(rows, paths_for(n_replicates) if has_gaps else _REACH_PATHS, compiled)
+    draws = np.empty((n_replicates, len(rows), batch.n_kinds, batch.n_traits))
+    log_reach = np.zeros((n_replicates, len(rows)))
     for k, replicate in enumerate(fit.replicates):
+        parallel.checkpoint()
         if by_reach:
-            log_reach[k], chances = batch.of_chains(replicate, _MOST_IN_A_REPLICATE, k * _MOST_IN_A_REPLICATE)
-            draws[k] = chances[:, :kinds]
+            log_reach[k], draws[k] = of_replicates.of_chains(replicate, _MOST_IN_A_REPLICATE, k * _MOST_IN_A_REPLICATE)
         else:
-            draws[k] = given(replicate, batch, _MOST_IN_A_REPLICATE, k * _MOST_IN_A_REPLICATE)
+            draws[k] = given(replicate, of_replicates, _MOST_IN_A_REPLICATE, k * _MOST_IN_A_REPLICATE)
+    if is_mean and by_reach and of_replicates.n_paths == batch.n_paths:
+        values = np.einsum("rn,rnkj->nkj", shares_given(log_reach, np.ones(n_replicates)), draws)
+    else:
+        values = given(fit.dynamics, batch, _MOST_CHAINS, 0)
     return Outlook(values, *spread(draws, _replicate_weights(log_reach) if by_reach else None))
 
 
-def in_batches(rows: Array, costs: Callable[[Array], Array], work: Callable[[Array], Outlook]) -> Outlook:
-    """Do the work once for each distinct row, on as many at a time as memory allows."""
+def in_batches(
+    rows: Array, costs: Callable[[Array], Array], work: Callable[[Array], Outlook], threads: int | None = 1
+) -> Outlook:
+    """Do the work once for each distinct row, on as many at a time as memory allows.
+
+    threads: as in `parallel.map`, if batches can be worked on side by side.
+    """
     first, inverse = distinct_rows(rows)
-    results = []
+
+    def counted(batch: Array) -> Outlook:
+        result = work(rows[first[batch]])
+        step(len(batch))
+        return result
+
     with progress.phase("Predicting", len(first)) as step:
-        for batch in batches(costs(rows[first])):
-            results.append(work(rows[first[batch]]))
-            step(len(batch))
+        results = parallel.map(counted, batches(costs(rows[first])), threads)
     return Outlook(*(np.concatenate(parts)[inverse] for parts in zip(*results, strict=True) if parts[0] is not None))
 
 
-def batch_costs(fit: Fit, rows: Array) -> Array:
-    """The numbers that each row's replicates, and its completions, hold."""
+def batch_costs(fit: Fit, rows: Array, in_kernel: bool = False) -> Array:
+    """The numbers that each row's replicates hold, and its completions unless they are summed `in_kernel`."""
     n_traits, unknown = rows.shape[1], (rows == UNKNOWN).sum(axis=1)
-    below = 0 if n_traits <= DENSE else 2.0 ** np.minimum((rows != 0).sum(axis=1), 12)
+    below = 0 if n_traits <= DENSE or in_kernel else 2.0 ** np.minimum((rows != 0).sum(axis=1), 12)
     return np.asarray(n_traits * (2 + len(fit.replicates) + below / 4) + 4 * 2.0 ** np.minimum(unknown, DENSE))
 
 
@@ -285,11 +308,15 @@ def outlook(fit: Fit, rows: Array) -> Outlook:
     """
     gaps, n_parts = (rows == UNKNOWN).any(axis=1), 4 if len(fit.replicates) > 1 else 1
     by_reach = rows.any(axis=1) & isinstance(fit.dynamics, Mixture)
-    results = np.zeros((n_parts, len(rows), 2, rows.shape[1]))
+    is_mean, results = _is_mean_of_replicates(fit), np.zeros((n_parts, len(rows), 2, rows.shape[1]))
+    costs = partial(batch_costs, fit, in_kernel=all(map(_compiled, fit.dynamics.components(_MOST_CHAINS).chains)))
     for has_gaps, weighted in ((False, False), (False, True), (True, False), (True, True)):
         if (chosen := (gaps == has_gaps) & (by_reach == weighted)).any():
-            work = partial(_of_batch, fit, has_gaps=has_gaps, by_reach=weighted)
-            for whole, part in zip(results, in_batches(rows[chosen], partial(batch_costs, fit), work), strict=False):
+            work = partial(
+                _of_batch, fit, has_gaps=has_gaps, by_reach=weighted, is_mean=is_mean, compiled=cache(_compiled)
+            )
+            chances = in_batches(rows[chosen], costs, work, None)
+            for whole, part in zip(results, chances, strict=False):
                 whole[chosen, : 1 + has_gaps] = part
     for k, part in enumerate(results):
         np.copyto(part[:, 1], (rows == 1) & (k != 1), where=rows != UNKNOWN)

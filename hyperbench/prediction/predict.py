@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hyperbench import machine, parallel
 from hyperbench.arrays import Array, distinct_rows
 from hyperbench.data.records import UNKNOWN, Records
 from hyperbench.errors import Refusal, refusals_opening
@@ -91,8 +92,9 @@ def predict_rows(
             z = effects.design.matrix(records.covariates)
     first, inverse = distinct_rows(np.c_[records.states, z] if effects else records.states)
     rows, everyone = records.states[first], np.arange(len(fit.traits))
-    later = None if time is None else in_data_coding(forecast(fit, rows, time).chances, records)
-    chances = outlook_given(effects, rows, z[first]) if effects else outlook(fit, rows)
+    with parallel.sharing(machine.usable_cores()):
+        later = None if time is None else in_data_coding(forecast(fit, rows, time).chances, records)
+        chances = outlook_given(effects, rows, z[first]) if effects else outlook(fit, rows)
     likeliest, chances = chances.values[:, 1] > 0.5, in_data_coding(chances, records)
     columns = [*_columns(chances, _NEXT, "", fit.traits, everyone)]
     columns += _columns(chances, _PRESENT, "_now", fit.traits, np.flatnonzero((rows == UNKNOWN).any(axis=0)))
@@ -188,7 +190,8 @@ def _likeliest_paths(fit: Fit, start: Array, n_paths: int) -> dict[str, Any]:
 
 
 def _in_time(fit: Fit, row: Array, time: float) -> dict[str, Any]:
-    future = forecast(fit, row[None], time)
+    with parallel.sharing(machine.usable_cores()):
+        future = forecast(fit, row[None], time)
     chances = in_data_coding(future.chances, fit.records)
     return (
         {"time": time, "time_unit": future.unit, "time_error": future.error}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from hyperbench import machine, parallel
 from hyperbench.arrays import Array
 from hyperbench.data.clusters import record_weights
 from hyperbench.data.forest import Forest
@@ -98,7 +99,7 @@ def _as_new_tips(fit: Fit, records: Records) -> Matrix:
 def scores_of(fit: Fit, records: Records) -> Matrix:
     """Of the records that have a score."""
     repeat_warnings(fit)
-    with refusals_opening(f"{records.source} cannot be scored"):
+    with refusals_opening(f"{records.source} cannot be scored"), parallel.sharing(machine.usable_cores()):
         if not _has_score(records).any():
             raise Refusal("no record has a known value that could have changed")
         if fit.in_continuous_time and isinstance(fit.records, Phylogeny) and type(records) is Snapshots:
@@ -131,7 +132,7 @@ def _yardsticks(fit: Fit, records: Records) -> dict[str, Array]:
     with contextlib.suppress(Refusal):
         uniform = Rates.uniform(records.n_traits).observed(ByStep(fit.dynamics.error_rates()))
         scores["uniform_guess"] = uniform.scores(records).values
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(Refusal), parallel.sharing(machine.usable_cores()):
         if fit.records.n_records:
             scores["independent_traits"] = _independent(fit, records).scores(records).values
     return scores

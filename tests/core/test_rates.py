@@ -13,6 +13,7 @@ from hyperbench.kernels.rates import log_rates
 from hyperbench.models.dynamics import count_precedences, count_steps
 from hyperbench.models.rates import DepartingRates, MeanRates
 from hyperbench.models.rules import Rules
+from hyperbench.prediction import completions
 
 N = 11  # more than one SIMD block, and no multiple of four
 THETA = np.random.default_rng(0).normal(0, 0.7, (N, N))
@@ -133,6 +134,10 @@ def test_compiled_completions_are_those_of_the_plain_guided_paths(observation):
         reach, weights = reach + weights.sum() / len(uniforms), weights * unseen[at.paths] * stop
         seen, traits = seen + weights.sum(), traits + weights @ states
         unseen[at.paths] *= 1 - stop * on_clock
-    log_reach, chances = guided.complete(THETA, EFFECTS, np.ones(N + 1), on_clock, row[None], -1, uniforms)
+    model, chances = (
+        completions.Model.of(THETA, EFFECTS if on_clock else None, np.ones(N + 1), uniforms),
+        np.empty((1, 2, N)),
+    )
+    log_reach = completions.complete(model, row[None], -1, chances)
     assert log_reach == pytest.approx([np.log(reach)])
     assert chances[0, 1] == pytest.approx(traits / seen)

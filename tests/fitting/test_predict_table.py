@@ -16,6 +16,7 @@ import hyperbench
 from hyperbench import ByStep, Draws, Estimate, Method, Mixture, OnClock, OnTree, Rates, Records, Refusal, Rules, tables
 from hyperbench.fitting.run import fit_method
 from hyperbench.prediction import forecast, outlook, predict
+from hyperbench.prediction.spread import spread
 from support import INPUTS, bits
 
 ROWS = ["10000", "1?0?0", "?????", "11111", "00000", "111?1", "0110?", "1?0?0", "01101"]
@@ -84,6 +85,27 @@ def test_every_way_of_completing_a_row_equals_enumeration(mixture, way, monkeypa
         ]
     found = outlook.outlook(fit_of(Mixture(chains, [0.3, 0.7])), bits(ROWS).astype(np.int8)).values
     assert found == pytest.approx(expected, abs=0.025 if "paths" in way else 1e-12)
+
+
+@pytest.mark.parametrize("n_draws", [2, 41, 200])
+def test_intervals_are_numpys_quantiles_with_and_without_weights(n_draws):
+    rng, ends = np.random.default_rng(0), (0.025, 0.975)
+    draws = rng.lognormal(size=(n_draws, 3, 2, 5))
+    draws[:, :, 1], weights = draws[:, :, 1].round(), rng.dirichlet(np.full(n_draws, 0.5), 3).T  # with ties
+    np.testing.assert_allclose(spread(draws), [draws.std(axis=0, ddof=1), *np.quantile(draws, ends, axis=0)])
+    by_cell = np.broadcast_to(weights[:, :, None, None], draws.shape)
+    variance = np.average((draws - np.average(draws, 0, by_cell)) ** 2, 0, by_cell) * n_draws / (n_draws - 1)
+    quantiles = np.quantile(draws, ends, axis=0, weights=by_cell, method="inverted_cdf")
+    np.testing.assert_allclose(spread(draws, weights), [variance**0.5, *quantiles], atol=1e-12)
+
+
+def test_a_wide_posterior_is_the_mean_of_its_draws_by_reach(monkeypatch):
+    monkeypatch.setattr(outlook, "DENSE", 0)
+    draws = Rates(thetas(70, 5)).observed(ByStep(step_weights=np.full(6, 1 / 6)))
+    fit, rows = fit_of(draws, draws.members), bits(ROWS[:2]).astype(np.int8)
+    expected = np.array([by_enumeration(draws.members, np.ones(70), row) for row in rows])
+    assert outlook._is_mean_of_replicates(fit) and not outlook._is_mean_of_replicates(fit_of(draws, draws.members[1:]))
+    assert outlook.outlook(fit, rows).values == pytest.approx(expected, abs=1e-12)
 
 
 def test_unknown_cells_get_what_the_fit_gives_its_own():
