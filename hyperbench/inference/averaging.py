@@ -100,6 +100,6 @@ class ModelAverage:
             return draws
 
         with progress.phase("Drawing the intervals", n) as step:
-            parts = parallel.map(refit, batches)
+            parts = parallel.map(refit, batches[::-1])[::-1]  # the larger models come last, and take longest
         influences = np.concatenate([np.asarray(part.influences) for part in parts])
         return Draws([model for part in parts for model in part.models], SOURCE, influences)
