@@ -1,14 +1,16 @@
 """Tables as text: CSV, LaTeX, and the cells that a report shows. Users' text stays text in each."""
 
-import itertools
+import math
 import re
 import textwrap
 import unicodedata
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_json
 
 from hyperbench.arrays import Array
 from hyperbench.io.values import guard
@@ -26,6 +28,7 @@ _LATEX_OVERRIDES = {
 }
 _NUMBER = re.compile(r"-?([\d,]*\.?\d+(e[-+]\d+)?|inf)")
 _NUMBERS = re.compile(rf"({_NUMBER.pattern})(?![\d.])( to |[-+e\d\s.,()±†%])*")  # such as "-0.2 (-0.3 to 0.1)"
+_CELLS_AT_ONCE = 500_000  # of a CSV file, that are held as separate strings
 _PAGE_ROWS = 40
 _PAGE_LETTERS, _SMALL_LETTERS = 80, 105  # across a page, in normal and in small type
 _LONG_CELL, _SHORT_HEADING, _GAP = 32, 9, 2  # letters
@@ -37,12 +40,18 @@ def _quoted(text: str, separator: str) -> str:
     return '"' + text.replace('"', '""') + '"' if needs_quotes else text
 
 
+def _float_cells(values: Array) -> list[str]:
+    """As `repr` writes them. JSON has the same digits at several times the speed, but other exponents and no NaN."""
+    texts, sizes = to_json(values.tolist())[1:-1].decode().split(","), np.abs(values)
+    for k in np.flatnonzero(~((sizes == 0) | ((sizes >= 1e-4) & (sizes < 1e15)))).tolist():
+        texts[k] = "" if math.isnan(value := values.item(k)) else repr(value)
+    return texts
+
+
 def _csv_cells(column: pd.Series, separator: str) -> list[str]:
-    """A missing value is empty. This takes half the time of `to_csv`, which is much of a command with a large table."""
+    """A missing value is empty. `to_csv` is far slower, and would be most of a command with a large table."""
     if column.dtype == np.float64:
-        texts = np.array(list(map(repr, column.tolist())), object)
-        texts[column.isna().to_numpy()] = ""
-        return list(texts.tolist())
+        return _float_cells(column.to_numpy())
     codes, distinct = pd.factorize(column)
     values = distinct.to_numpy(None if pd.api.types.is_numeric_dtype(column) else object)
     distinct_texts = [_quoted(guard(value) if isinstance(value, str) else str(value), separator) for value in values]
@@ -51,10 +60,16 @@ def _csv_cells(column: pd.Series, separator: str) -> list[str]:
 
 def csv(table: pd.DataFrame, separator: str = ",") -> bytes:
     """The table as CSV in which no cell, and no column name, is one that a spreadsheet would run."""
-    header = [_quoted(guard(str(name)), separator) for name in table]
-    rows = zip(*(_csv_cells(column, separator) for _, column in table.items()), strict=True)
-    lines = map(separator.join, itertools.chain([header], rows))
-    return "\n".join([*(line or '""' for line in lines), ""]).encode()  # readers pass over an empty line
+
+    def text(rows: Iterable[Sequence[str]]) -> bytes:
+        return "\n".join([*(separator.join(row) or '""' for row in rows), ""]).encode()  # readers skip an empty line
+
+    parts = [text([[_quoted(guard(str(name)), separator) for name in table]])]
+    n_rows = max(_CELLS_AT_ONCE // max(table.shape[1], 1), 1000)
+    for first in range(0, len(table), n_rows):
+        columns = table.iloc[first : first + n_rows].items()
+        parts.append(text(zip(*(_csv_cells(column, separator) for _, column in columns), strict=True)))
+    return b"".join(parts)
 
 
 def cell(value: Any) -> str:

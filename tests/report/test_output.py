@@ -188,3 +188,11 @@ def test_csv_is_what_pandas_writes(separator):
     )
     for part in (table, table.head(0), table[["gaps"]], table[["count", "count"]]):
         assert csv(part, separator).decode() == part.to_csv(sep=separator, index=False, lineterminator="\n")
+
+
+def test_floats_of_every_size_are_written_as_pandas_writes_them(monkeypatch):
+    monkeypatch.setattr("hyperbench.io.table_text._CELLS_AT_ONCE", 1)
+    rng, edges = np.random.default_rng(0), [0, -0.0, 1, 1e-4, 1e-5, 1e15, 1e16, 5e-324, np.inf, -np.inf, np.nan]
+    values = np.r_[edges, rng.normal(size=2500) * 10.0 ** rng.integers(-8, 19, 2500)]
+    table = pd.DataFrame({"value": values, "rounded": values.round(2), "number": np.arange(len(values))})
+    assert csv(table).decode() == table.to_csv(index=False, lineterminator="\n")
