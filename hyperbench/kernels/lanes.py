@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from hyperbench.arrays import Array
 
@@ -157,9 +157,17 @@ def _any_below(_: Any, x: Any, y: Any) -> Any:
 
 
 def _define_operator(operators: tuple[Any, ...], name: str) -> None:
-    apply = intrinsic(lambda _, x, y: _elementwise((x, y), lambda b, u, v: getattr(b, name)(u, v)))
+    """numba's `overload` would compile a function for each operator and pair of types."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _elementwise(signature.args, lambda b, u, v: getattr(b, name)(u, v))[1](
+            context, builder, signature, args
+        )
+
     for operation in operators:
-        overload(operation)(lambda x, y: (lambda x, y: apply(x, y)) if _LANES in (x, y) else None)
+        type_callable(operation)(lambda _: lambda x, y: _LANES if _LANES in (x, y) else None)
+        for kinds in ((_LanesType, _LanesType), (_LanesType, types.Any), (types.Any, _LanesType)):
+            lower_builtin(operation, *kinds)(emit)
 
 
 _define_operator((operator.add, operator.iadd), "fadd")
