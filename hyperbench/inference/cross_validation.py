@@ -7,12 +7,13 @@ records, so that nothing can leak.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hyperbench import progress
+from hyperbench import parallel, progress
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.clusters import merged
 from hyperbench.data.phylogeny import tip_folds
@@ -51,16 +52,22 @@ def fold_scores(
     splits: Sequence[tuple[Array, Array]],
     fit: Callable[[Array, Candidate, Fitted | None], Fitted],
     held_out: Callable[[Fitted, Array], float],
+    threads: int | None = 1,
 ) -> Iterator[Array]:
     """The held-out log-likelihood of every fold, for each candidate in turn. Nothing is fitted until it is asked for.
 
     fit: from training weights, a candidate and, as a warm start, that fold's fit for the candidate before.
     held_out: from a fit and held-out weights.
+    threads: as in `parallel.map`, if both may be called for several folds at once.
     """
-    starts: Sequence[Fitted | None] = [None] * len(splits)
+    fits: list[Fitted | None] = [None] * len(splits)
+
+    def score(candidate: Candidate, fold: int) -> float:
+        fits[fold] = fitted = fit(splits[fold][0], candidate, fits[fold])
+        return held_out(fitted, splits[fold][1])
+
     for candidate in candidates:
-        starts = fits = [fit(training, candidate, start) for (training, _), start in zip(splits, starts, strict=True)]
-        yield np.array([held_out(fitted, weights) for (_, weights), fitted in zip(splits, fits, strict=True)])
+        yield np.array(parallel.map(partial(score, candidate), range(len(splits)), threads))
 
 
 def choose(

@@ -106,7 +106,7 @@ class Pairwise(TunedRidgeMethod, AnyWidth):
             fits = _sampled_ridge(self.sampled_likelihood(records, family, context.seed))
             if penalty is None:
                 splits = fits.splits(records, self.folds, context.seed)
-                penalty = choose(PENALTIES, fold_scores(PENALTIES, splits, fits.fit, fits.held_out))
+                penalty = choose(PENALTIES, fold_scores(PENALTIES, splits, fits.fit, fits.held_out, context.threads))
             return fits.final(penalty, self.max_iterations, n_draws, context.threads).estimate({"penalty": penalty})
         recorder, likelihood = Recorder(), self.rate_likelihood(records)
         if penalty is None:
