@@ -1,6 +1,7 @@
 """The program that a worker process runs: it performs tasks until its runner goes away."""
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -28,9 +29,13 @@ def main(channel: int, lifeline: int) -> None:
     connection, lock = Connection(channel), threading.Lock()
     sys.path[:] = connection.recv()
 
+    gc.disable()  # what is imported is no garbage, so it is never searched for any
     from numba.core import event
 
     from hyperbench.experiment.task import perform
+
+    gc.freeze()
+    gc.enable()
 
     def send(*message: Any) -> None:
         with lock:

@@ -21,7 +21,6 @@ from hyperbench.models.dynamics import Chain
 from hyperbench.models.rates import Rates
 from hyperbench.models.table import Table
 from hyperbench.plugins.contracts import Certificate, Context, Estimate
-from hyperbench_methods.pairwise import fit_at_estimated_errors
 
 
 @dataclass(frozen=True)
@@ -133,6 +132,8 @@ class HyperHMM(HiddenMethod):
 
     def fit(self, records: Records, context: Context) -> Estimate:
         if self.estimate_errors:
+            from hyperbench_methods.pairwise import fit_at_estimated_errors  # a plain fit should not wait for it
+
             estimate = fit_at_estimated_errors(self, records, context)
             n_parameters = estimate.details["n_parameters"] + 2
             estimate.details.update(criteria(estimate.log_likelihood or 0.0, n_parameters, records))

@@ -156,7 +156,9 @@ class ExactHamiltonian(Hamiltonian):
 
     def __init__(self, posterior: ExactPosterior) -> None:
         super().__init__()
-        self.posterior = posterior
+        self.posterior, exact = posterior, posterior.likelihood
+        trellis = exact.events, exact.emissions, exact.graph
+        self.target = Target(*trellis, posterior.weights, posterior.work, _NONE, CONSTANTS.bound, *_NO_LADDER)
         # A move ends within about a second, so that a time limit is kept.
         self.most_steps = int(np.clip(1e8 / posterior.likelihood.cost, 5, 400))
         if posterior.likelihood.size > CONSTANTS.metric_parameters:
@@ -165,27 +167,14 @@ class ExactHamiltonian(Hamiltonian):
     def propose(self, model: Any, state: Any) -> tuple[Any, Array]:
         if self.moves in CONSTANTS.metric_moves and self.posterior.likelihood.size <= CONSTANTS.metric_parameters:
             self.metric = Metric(observed_information(self.posterior.likelihood, state.coords), self.metric)
+            self.target = self.target._replace(spread=self.metric.spread)
             self.evaluations += state.coords.size
         return super().propose(model, state)
-
-    def target(self) -> Target:
-        posterior, exact = self.posterior, self.posterior.likelihood
-        spread = _NONE if self.metric is None else self.metric.spread
-        return Target(
-            exact.events,
-            exact.emissions,
-            exact.graph,
-            posterior.weights,
-            posterior.work,
-            spread,
-            CONSTANTS.bound,
-            *_NO_LADDER,
-        )
 
     def travel(self, x: Array, v: Array, step: float, n: int) -> Array:
         posterior = self.posterior
         posterior.x[:], posterior.v[:] = x.T, v.T
-        leapfrog(self.target(), posterior.x, posterior.v, step, n)
+        leapfrog(self.target, posterior.x, posterior.v, step, n)
         x[:], v[:] = posterior.x.T, posterior.v.T
         return np.asarray(posterior.work.values.sum(axis=0))
 
@@ -277,7 +266,7 @@ class Tempering(emcee.moves.Move):  # type: ignore[misc]
         self.ladder = Ladder(power, power**-0.5, 0 * power, pull, marks, np.ones((len(marks), lanes.WIDTH)))
         bearings = Bearings(*(lanes.zeros(n, lanes.WIDTH) for n in (marks.shape[1], 1, len(marks), len(marks) + 1)))
         posterior, size = plain.posterior, x.shape[1]
-        self.target = plain.target()._replace(weights=posterior.weights * power, ladder=self.ladder, bearings=bearings)
+        self.target = plain.target._replace(weights=posterior.weights * power, ladder=self.ladder, bearings=bearings)
         self.now, self.then = (Walkers(*(lanes.zeros(n, lanes.WIDTH) for n in (size, size, 2))) for _ in range(2))
         posterior(x)
         self.now.x[:], self.now.values[:] = x.T, posterior.work.values

@@ -31,6 +31,12 @@ _MOST_BYTES = 100e6  # of a run's past
 _TRIALS = tuple(CONSTANTS.first_trial * 2**k for k in range(20))
 
 
+class _Sampler(emcee.EnsembleSampler):  # type: ignore[misc]
+    """It does not copy its generator's state after each step, which takes longer than a small likelihood."""
+
+    random_state = emcee.EnsembleSampler.random_state.getter(lambda _: None)
+
+
 class Ensemble:
     """One emcee ensemble. `sigma` is None for the self-tuning move. Only the other uses `n_paths`."""
 
@@ -67,7 +73,7 @@ class Ensemble:
         self._begin(start)
 
     def _begin(self, start: Array) -> None:
-        sampler = emcee.EnsembleSampler(*start.shape, self.posterior, moves=self.move, vectorize=True)
+        sampler = _Sampler(*start.shape, self.posterior, moves=self.move, vectorize=True)
         # emcee takes a seed only in this form.
         self.state = emcee.State(start, random_state=np.random.RandomState(self.rng.integers(2**32)).get_state())
         self._steps = sampler.sample(self.state, iterations=None, store=False, skip_initial_state_check=True)
