@@ -28,7 +28,7 @@ def compile_later_kernels() -> None:
     from hyperbench.inference.optimise import minimise_many
 
     minimise_many(lambda x, _: ((x * x).sum(axis=1), 2 * x), np.ones((1, 2)), [np.ones(2)], 1e-3, 2)
-    fit = fit_method("fixed", _Fixed(), tiny_records("snapshots"), seed=0)
+    fit = fit_method("fixed", _Fixed(bootstrap=0), tiny_records("snapshots"), seed=0)
     tables.written(fit)
     fit.dynamics.simulated_paths()
 
