@@ -3,12 +3,12 @@
 A state is its key, in which trait j is bit j. `kernels.pruning` and `resolvent` have the recursions.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from hyperbench import memory, parallel
 from hyperbench.arrays import Array, distinct_rows
@@ -47,14 +47,15 @@ def _arriving(table: Array) -> Array:
     return np.asarray(table.take(_neighbours_cells(table.shape[1])))
 
 
+@cache
 def root_log_chances(n_traits: int) -> Array:
     """(L + 1,): the log prior of a root's state, by its number of traits.
 
     Half of the prior is on the empty state. In the other half all numbers of traits are equally likely.
     """
-    k = np.arange(n_traits + 1)
-    spread = scipy.special.betaln(k + 1, n_traits - k + 1)
-    return np.asarray(np.logaddexp(spread, np.where(k == 0, 0, -np.inf)) - np.log(2))
+    spread = -np.array([math.log((n_traits + 1) * math.comb(n_traits, k)) for k in range(n_traits + 1)])
+    spread[0] = np.logaddexp(spread[0], 0)
+    return np.asarray(spread - np.log(2))
 
 
 def recording_chances(error_rates: Array) -> Array:

@@ -3,6 +3,7 @@
 Up to `EXACT_TRAITS`, sums run over all states (`pruning`). Past that, `HistorySampler` draws whole histories.
 """
 
+import math
 from collections import Counter
 from dataclasses import replace
 from typing import ClassVar, Literal, NamedTuple
@@ -112,19 +113,23 @@ class OnTree(Observation):
     def paces(self, forest: Forest) -> Paces | None:
         return None if self.clock is None else self.clock.paces(forest)
 
-    def _affordable(self, chain: Process, forest: Forest) -> bool:
+    def _affordable(self, chain: Process, forest: Forest, share: float = 1.0) -> bool:
         """Whether to sum. On a strict clock that takes longer with faster rates, and a sampled fit has no `fastest`."""
         if (n := forest.n_traits) > EXACT_TRAITS:
             return False
         terms = forest.lengths.sum() / forest.typical
         if self.fastest is None and self.clock is None:
             terms *= max(self.rates(chain, all_states(n)).sum(axis=1).max() * forest.typical / _SUMMED_RATE, 1)
+            terms /= share
         return bool(max(len(forest.parents), terms) * 2**n <= _EXACT_NUMBERS)
 
-    def ancestry(self, chain: Process, forest: Forest) -> Ancestry:
-        """What happened on the forest, given its records. Where the sum is too dear, histories are sampled."""
-        if not self._affordable(chain, forest):
-            return self._sampled_ancestry(chain, forest)
+    def ancestry(self, chain: Process, forest: Forest, share: float = 1.0) -> Ancestry:
+        """What happened on the forest, given its records. Where the sum is too dear, histories are sampled.
+
+        share: of the usual effort. The chains of a mixture divide that by their weights.
+        """
+        if not self._affordable(chain, forest, share):
+            return self._sampled_ancestry(chain, forest, share)
         (expected, posteriors), states = self._expect(chain, forest), all_states(forest.n_traits)
         present, gains, losses = (posteriors @ states).clip(0, 1), expected.changes * ~states, expected.changes * states
         return Ancestry(present, gains.sum(axis=0), losses.sum(axis=0), states, gains.sum(axis=1), True)
@@ -138,10 +143,10 @@ class OnTree(Observation):
         terms = self._terms(chain, emissions_of(sums.patterns, self.error_rates))
         return sums.expect(*terms, np.ones(len(forest.roots)), self.paces(forest)), sums.posteriors
 
-    def _sampled_ancestry(self, chain: Process, forest: Forest) -> Ancestry:
+    def _sampled_ancestry(self, chain: Process, forest: Forest, share: float = 1.0) -> Ancestry:
         # A large tree gets fewer sweeps: its totals average over more branches, and it mixes in two or three.
         (theta, rules, is_pairwise), effort = chain.nearest_rates(), float(np.clip(1e4 / forest.states.size, 0.3, 1))
-        n_sweeps = round(effort * SAMPLE_SIZES.sweeps)
+        n_sweeps = math.ceil(share * effort * SAMPLE_SIZES.sweeps)
         if not is_pairwise:
             raise TooLarge("histories on a tree can be sampled only under the L² rates")
         sampler, n = HistorySampler(forest, rules, np.random.default_rng(0)), forest.n_traits

@@ -74,7 +74,8 @@ def ancestry(fit: Fit) -> Ancestry:
     With several trees it is that on the first. A state may be listed once for each model.
     """
     (chains, weights, _), forest = on_first_tree(fit), Forest.of(fit.used_records)
-    parts = [timed_chains(chain)[0].observation.ancestry(chain, forest) for chain in chains]
+    observations = [timed_chains(chain)[0].observation for chain in chains]
+    parts = parallel.map(lambda k: observations[k].ancestry(chains[k], forest, weights[k]), range(len(chains)))
     return Ancestry(
         np.average([part.present for part in parts], 0, weights).clip(0, 1),
         weights @ [part.gains for part in parts],

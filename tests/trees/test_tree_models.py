@@ -13,6 +13,7 @@ from hyperbench.data.records import tree_records
 from hyperbench.plugins.contracts import Context
 from hyperbench_methods.mk import exact
 from hyperbench_methods.mk.method import Mk
+from support import INPUTS
 
 
 def simulated(n_records=300, **settings):
@@ -100,6 +101,20 @@ def test_one_loss_in_a_clone_with_no_outgroup_gives_no_order():
     states[7, 1] = 0
     fit = hyperbench.fit(dense.on_tree(simulated(30).records.tree.parents, states), draws=100)
     assert 0.35 < fit.precedence.values[0, 1] < 0.75 and not tables.precedence_pairs(fit).supported.any()
+
+
+def test_a_trait_that_comes_and_goes_is_not_put_first():
+    fit = hyperbench.fit(INPUTS / "trees/flicker.csv", tree=INPUTS / "trees/flicker.nwk")
+    assert tables.orders(fit).query("supported")[["before", "after"]].values.tolist() == [["steady", "flicker"]]
+
+
+def test_an_extreme_branch_is_named_and_does_not_decide_the_rates():
+    records = hyperbench.read(INPUTS / "trees/long-branch.csv", tree=INPUTS / "trees/long-branch.nwk")
+    fit, without = (
+        hyperbench.fit(some, draws=0) for some in (records, records.subset(records.tree.tip_names != "t598"))
+    )
+    assert "The branch to t598" in " ".join(fit.findings)
+    assert tables.rates(fit).gain_rate.values == pytest.approx(tables.rates(without).gain_rate.values, rel=0.2)
 
 
 def test_constant_traits_change_nothing_for_the_others():

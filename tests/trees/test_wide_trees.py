@@ -46,13 +46,15 @@ def test_most_chosen_tips_are_sampled_once_they_have_enough_traits():
     at, tree, enough = TreeParameters(family.forest(records), family), records.tree, dense.cube(3).sum(axis=1) >= 2
     prior, emissions = Prior(records, at), [dense.emission(row, 0.05, 0.1) for row in states]
 
+    tips = set(tree.tips.tolist())
+
     def log_likelihood(x):
         q = dense.generator(at.theta(x), np.exp(x[at.losses])) / at.forest.typical
         (moving, means), below = at.relaxed_clock(x).paces_from(at.features), np.ones((9, 8))
         below[tree.tips] = emissions
         for node in range(8, 0, -1):
-            message, unchosen = 0, scipy.special.expit(x[-1]) if node in tree.tips else 1
-            for share, may_end in ((unchosen, np.ones(8)), (1 - unchosen, enough)):
+            message, unchosen = 0, scipy.special.expit(x[-1]) if node in tips else 1
+            for share, may_end in ((unchosen, np.ones(8)), (1 - unchosen, enough))[: 1 + (node in tips)]:
                 moves = np.where(may_end, moving[node], 1)
                 moved = np.linalg.solve(np.diag(may_end) - means[node] * q, may_end * below[node])
                 message += share * ((1 - moves) * below[node] + moves * moved)
@@ -60,14 +62,12 @@ def test_most_chosen_tips_are_sampled_once_they_have_enough_traits():
         return np.log(below[0, 0])
 
     draws = np.array([*islice(SampledCandidate(prior, [], 0.7, 1, Context())._dispersed(0), 100, 4100, 8)])[:, :-1]
+    at_draws = [log_likelihood(x) for x in draws]
     for places in (at.base_rates, at.losses, at.clock, at.selection):
         offsets = np.zeros_like(draws)
         offsets[:, places] = (draws - draws.mean(axis=0))[:, places]
         for directions, expected in ((offsets, -offsets[0].astype(bool).sum()), (offsets.std(axis=0) + 0 * draws, 0)):
-            slopes = [
-                (log_likelihood(x + 1e-5 * d) - log_likelihood(x)) / 1e-5
-                for x, d in zip(draws, directions, strict=True)
-            ]
+            slopes = (np.array(list(map(log_likelihood, draws + 1e-5 * directions))) - at_draws) / 1e-5
             slopes -= ((draws - prior.mean) @ prior.precision(0.7) * directions).sum(axis=1)
             assert slopes.mean() == pytest.approx(expected, abs=0.5)
 
