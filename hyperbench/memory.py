@@ -33,10 +33,15 @@ def require(n_bytes: float, purpose: str) -> None:
         raise TooLarge(f"{purpose} would need about {size_text(n_bytes)} of memory, and {size_text(free)} is available")
 
 
+def give_back() -> None:
+    """Return freed memory to the system. glibc keeps tens of megabytes of it."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def reset_peak() -> float:
     """Start a new high-water mark, and return it. Only Linux can; elsewhere the mark is the process's."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):  # glibc keeps what earlier fits freed
-        ctypes.CDLL(None).malloc_trim(0)
+    give_back()
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
     return peak_mb()

@@ -139,6 +139,8 @@ class _Solver:
         lattice, start = trellis.lattice, method.likelihood.base_table()
         self.prior = Prior(start.p, start.exits)
         self.tasks = tasks_of(lattice, trellis.graph.ends) if trellis.lattice_only else None
+        if lattice.n_edges > _EDGE_VISITS_A_CALL:  # what follows is a large fit's peak
+            memory.give_back()
         n_nodes = 0 if trellis.lattice_only else trellis.n_nodes
         self.work = work = Workspace(
             p=start.p if in_place else lanes.zeros(trellis.n_parameters, width),
