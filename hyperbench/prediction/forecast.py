@@ -22,7 +22,8 @@ from hyperbench.observation.pruning import all_states
 from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures
 from hyperbench.observation.tree import EXACT_TRAITS, OnTree
 from hyperbench.prediction import next_reaction
-from hyperbench.prediction.outlook import Batch, Outlook, batch_costs, in_batches, paths_for, spread
+from hyperbench.prediction.outlook import Batch, Outlook, batch_costs, in_batches, paths_for
+from hyperbench.prediction.spread import spread
 from hyperbench.results.decoding import TimedChain, timed_chains
 from hyperbench.results.fit import Fit
 from hyperbench.simulation import Branches, Simulator
