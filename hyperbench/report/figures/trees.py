@@ -46,15 +46,15 @@ def _levels(parents: Array) -> Array:
 
 def _cladogram(ax: Axes, tree: Tree, width: float, n_rows: int) -> None:
     """The tree to the left of x = -0.5, with its tips level with the rows."""
-    from matplotlib.collections import LineCollection
-
     parents, depth = tree.parents, _levels(tree.parents)
     x, y = -0.55 - width * depth / max(depth[0], 1), (_heights(parents) + 0.5) * n_rows / len(tree.tips) - 0.5
     below = evenly(len(parents) - 1, 5 * MOST_ROWS) + 1
     up = parents[below]
-    elbows = list(np.stack([np.c_[x[up], y[up]], np.c_[x[up], y[below]], np.c_[x[below], y[below]]], axis=1))
+    # One line with gaps is far quicker to draw than thousands of lines.
+    gaps = np.full(len(up), np.nan)
+    elbows = np.c_[x[up], x[up], x[below], gaps].ravel(), np.c_[y[up], y[below], y[below], gaps].ravel()
     thickness = 0.8 if n_rows < 100 else 0.35
-    ax.add_collection(LineCollection(elbows, colors=style.INK, linewidths=thickness, rasterized=n_rows > 1000))
+    ax.plot(*elbows, color=style.INK, linewidth=thickness, scalex=False, scaley=False)
     ax.set_xlim(left=-0.7 - width)
 
 
