@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from hyperbench.arrays import Array, choose, unpack
 from hyperbench.data.forest import Forest
@@ -83,12 +82,15 @@ class Simulator:
         with np.errstate(divide="ignore", over="ignore"):
             while len(rows):
                 log_rates = np.where(states[rows], np.log(self.loss_rates), self.chain.log_rates(states[rows]))
-                log_total = scipy.special.logsumexp(log_rates, axis=1)
+                largest = log_rates.max(axis=1).clip(-1e300)
+                relative = np.exp(log_rates - largest[:, None])
+                totals = relative.sum(axis=1)
+                log_total = largest + np.log(totals)
                 mean_waits = np.exp(-log_total) / slowing(np.exp(log_total), self._fastest)[0]
                 time_left = time_left - rng.exponential(size=len(rows)) * mean_waits
                 changing = time_left > 0
                 rows, time_left = rows[changing], time_left[changing]
-                traits = choose(np.exp(log_rates[changing] - log_total[changing, None]), rng)
+                traits = choose(relative[changing] / totals[changing, None], rng)
                 states[rows, traits] ^= True
                 ever[rows, traits] = True
 
