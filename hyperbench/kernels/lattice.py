@@ -46,7 +46,8 @@ class Lattice(Stored):
     @cached_property
     def absent(self) -> Array:
         """How many traits each state lacks."""
-        return np.asarray(self.n_traits - np.bitwise_count(self.keys).sum(axis=1, dtype=np.uint16))
+        present = np.bitwise_count(self.keys).sum(axis=1, dtype=np.min_scalar_type(self.n_traits))
+        return np.asarray(self.n_traits - present)
 
     @property
     def steps(self) -> Array:

@@ -41,7 +41,8 @@ class FreeLikelihood(Likelihood):
         if not self.base.is_uniform:
             return self.table(*lattice.split(self.base.next_probabilities(lattice.states())))
         degrees, uniform = np.diff(lattice.ptr), 1 / np.maximum(lattice.absent, 1)
-        return self.table(np.repeat(uniform, degrees), uniform * (lattice.absent - degrees))
+        edges = np.repeat(uniform, degrees)
+        return self.table(edges, np.multiply(uniform, lattice.absent - degrees, out=uniform))
 
     def table(
         self, edges: Array, exits: Array, step_weights: Array | None = None, base: Rates | MeanRates | None = None

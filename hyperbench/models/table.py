@@ -74,7 +74,7 @@ class Table(Chain):
         n, reach, lattice = self.n_traits, self.reach(), self.lattice
         total = np.zeros((n, n))
         visited = np.flatnonzero(reach > _NEGLIGIBLE)
-        for part in np.array_split(visited, 1 + len(visited) * n // 1_000_000):
+        for part in np.array_split(visited, 1 + len(visited) * n // 100_000):
             states = unpack(lattice.keys[part], n)
             absent = 1.0 - states
             flux = self.next_probabilities(states) * reach[part, None]
