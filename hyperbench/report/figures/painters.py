@@ -117,14 +117,14 @@ def offer(job: Callable[[], None]) -> None:
 def _serve() -> None:
     """A painter's program. It ends when the command does."""
     gc.set_threshold(300_000)
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    answers, sys.stdout = os.fdopen(os.dup(1), "wb"), sys.stderr  # an unbuffered stdout could write only a part
     import numpy as np
 
     from hyperbench.report.figures import files, matrices
 
     # The first figure loads the fonts and the writers.
     files.draw(matrices.heat_map(np.eye(1), "a", "", "gray", 1).figure, 50, "svg", False)
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         answers.write(b"\n")
         while True:
             answers.flush()
