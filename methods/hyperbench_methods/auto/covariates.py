@@ -42,9 +42,13 @@ class Constants:
     pace_scale: float = 0.7  # of that mean
 
     ascent: int = 12  # steps towards the mode, with which each chain begins
-    shortest_chain: int = 100  # before it is first tested. It is about two of the longest autocorrelation times
-    # Noise of this size is added to the slopes that are tested. With very many records, chains would otherwise run on
-    # to close gaps that no reader could care about, and that the intervals include.
+    # Before it is first tested. At 12 traits the four chains then have some 40 effective draws of the worst slope.
+    shortest_chain: int = 66
+    # More records narrow the posterior, and the chains cross it more slowly. So that the cost stays linear, they need
+    # agree no more closely than for so many records, whose slopes have about this standard error. Noise on the slopes
+    # that are tested makes up the difference, or is at least the last. The intervals include any gap that is left.
+    reference_records: int = 1000
+    reference_error: float = 0.1
     negligible_gap: float = 0.03
     annealing_sweeps: int = 24  # for the likelihoods that weigh step against clock
     least_weight: float = 0.01  # of a way of sampling that is kept
@@ -119,6 +123,8 @@ class _Way:
 
     def __init__(self, likelihood: CovariateLikelihood, prior: Prior, first: Dynamics, seed: int) -> None:
         self.likelihood, self.prior, self.seed = likelihood, prior, seed
+        surplus = max(1 - CONSTANTS.reference_records / likelihood.weights().sum(), 0)
+        self.noise = max(CONSTANTS.reference_error * surplus**0.5, CONSTANTS.negligible_gap)
         chains, weights, _ = first.components(200)
         its = np.flatnonzero([chain.observation.sampling == likelihood.family.sampling for chain in chains])
         self.starts = []
@@ -129,7 +135,7 @@ class _Way:
 
     def watched(self, x: Array, rng: np.random.Generator) -> Array:
         slopes = self.likelihood.slopes_of(x)
-        return rng.normal(np.append(slopes, slopes @ self.likelihood.shares), CONSTANTS.negligible_gap)
+        return rng.normal(np.append(slopes, slopes @ self.likelihood.shares), self.noise)
 
     def _chain(self, number: int) -> Iterator[Array]:
         likelihood = self.likelihood.with_new_paths(np.random.default_rng([self.seed, number]))
@@ -226,7 +232,7 @@ def fit(
         return whole
     # Records with the same traits are sampled in the order of their covariates, and not in that of the file.
     records = records.take(np.lexsort(design.matrix(records.covariates)[records.last_rows].T))
-    ways, length = [], max(draws // 2, CONSTANTS.shortest_chain)
+    ways, length = [], max(draws // 3, CONSTANTS.shortest_chain)
     with progress.phase("Fitting the covariates", len(families)) as step:
         for family in families:
             seed = derive_seed(context.seed, "covariates", family.sampling)
