@@ -320,7 +320,6 @@ def run_chains(
     max_iterations: int,
     n_draws: int,
     threads: int,
-    r_hat: float = CONSTANTS.r_hat,
 ) -> Sample:
     """Lengthen independent chains until R-hat passes, or until it is plain that it will not within `max_iterations`.
 
@@ -332,7 +331,6 @@ def run_chains(
     first_length: of each chain at the first test. No shorter run has converged.
     max_iterations: of all the chains together.
     n_draws: the fewest to return, if `max_iterations` allows.
-    r_hat: the most that passes.
     """
     begun, n_chains = time.perf_counter(), CONSTANTS.n_chains
     capacity = max(3 * n_draws // n_chains, int(np.clip(2.5e6 / size, 24, 256)))
@@ -346,8 +344,8 @@ def run_chains(
             values = np.array([run.precedences.after_burn_in() for run in runs])
             diagnosis, draws = diagnose(values, gaps(values)), [run.draws.after_burn_in() for run in runs]
             marks.append((n_chains * length, time.perf_counter() - begun, diagnosis.disagreement))
-            mixed = length >= first_length and diagnosis.r_hat <= r_hat
-            stuck = len(marks) > 2 and length * diagnosis.times_longer(r_hat) > longest
+            mixed = length >= first_length and diagnosis.r_hat <= CONSTANTS.r_hat
+            stuck = len(marks) > 2 and length * diagnosis.times_longer(CONSTANTS.r_hat) > longest
             if stuck or length == longest or (mixed and n_chains * len(draws[0]) >= n_draws):
                 break
             length = min(int(length * CONSTANTS.growth), longest)

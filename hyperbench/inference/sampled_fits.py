@@ -133,7 +133,9 @@ class _Start:
         return StochasticPosterior(likelihood, prior.for_draws(), weights).langevin(self.mode)
 
 
-def _ascend_together(starts: list[_Start], orders: mixing.Orders, window: int, max_iterations: int) -> Minimum:
+def _ascend_together(
+    starts: list[_Start], orders: mixing.Orders, window: int, agreement: float, max_iterations: int
+) -> Minimum:
     """Average over windows that double, until the starts agree with each other and with the windows before.
 
     It gives up when they no longer draw together, as they never do from different modes. The result is their median,
@@ -156,7 +158,7 @@ def _ascend_together(starts: list[_Start], orders: mixing.Orders, window: int, m
             distances = orders.distances(x, np.vstack([before, modes]))
             drift, *apart = distances.sum(axis=1) / max(distances.shape[1], 1)
             gap, one_mode = max(drift, np.mean(apart)), distances.max(initial=0) <= mixing.CONSTANTS.same_mode
-            if window >= CONSTANTS.window[0] and gap <= CONSTANTS.agreement and one_mode:
+            if window >= CONSTANTS.window[0] and gap <= agreement and one_mode:
                 return Minimum(x, np.nan, spent, True, "starts agree")
             window *= 2
             stalled = gap > CONSTANTS.progress[0 if one_mode else 1] * last_gap
@@ -221,18 +223,19 @@ class SampledFits:
         The chains are also run if the starts disagree. They show whether the modes are only bumps on one posterior.
 
         max_iterations: of all the starts together, and again of all the chains.
-        share: of this fit in a mixture. It gets that share of the draws.
+        share: of this fit in a mixture. It gets that share of the draws, and of the iterations that are averaged, so
+            that the mixture is as precise as one fit.
         """
         likelihood, n_starts = self.likelihood, mixing.CONSTANTS.n_chains
         weights, seed = likelihood.weights(), int(likelihood.rng.integers(2**63))
         posterior = StochasticPosterior(likelihood, self.priors(penalty, weights.sum()), weights)
         records, effects = likelihood.records, np.arange(likelihood.size)[likelihood.effects]
         orders = mixing.Orders(mixing.columns_of(records), likelihood.family.rules, likelihood.model, effects)
-        window = int(np.clip(CONSTANTS.window_values / records.states.size, *CONSTANTS.window))
+        window = int(np.clip(share * CONSTANTS.window_values / records.states.size, *CONSTANTS.window))
         window = max(min(window, max_iterations // (2 * n_starts)), 1)
         starts = [_Start(posterior, seed, number, window) for number in range(n_starts)]
         with parallel.sharing(threads):
-            best = _ascend_together(starts, orders, window, max_iterations)
+            best = _ascend_together(starts, orders, window, CONSTANTS.agreement / share**0.5, max_iterations)
         affordable = max(CONSTANTS.fewest_draws, int(CONSTANTS.drawn_numbers / likelihood.size))
         n_draws = round(share * min(n_draws, affordable))
         if best.converged and not n_draws:
