@@ -20,6 +20,7 @@ from hyperbench.kernels.lanes import WIDTH
 from hyperbench.trellis.build import path_orders
 
 _CELLS_AT_ONCE = 1e6  # steps times traits, of the paths that one thread anneals together
+_RECORDS_AT_ONCE = 250  # whose unknown values one thread samples
 
 # From (n, L) states and the trait that each gains, or -1 where its path ends: the log probabilities of those events.
 Events = Callable[[Array, Array], Array]
@@ -269,15 +270,21 @@ def true_chances(model: PathModel, records: Records, rng: np.random.Generator, s
 
     share: of the sweeps, for a model that has only that weight in a mixture.
     """
-    histories, ones = Histories(records, model.noise, rng), np.ones(records.n_records)
-    histories.burn_in(model, ANNEALING.fewest_sweeps)
-    total, n_sweeps = np.zeros(records.states.shape), 1 + int(share * ANNEALING.imputations)
-    with progress.phase("Sampling the unknown values", n_sweeps) as step:
+    n_sweeps, n_dropped = 1 + int(share * ANNEALING.imputations), 1 + int(share**0.5 * ANNEALING.fewest_sweeps)
+    parts = np.array_split(np.arange(records.n_records), -(-records.n_records // _RECORDS_AT_ONCE))
+
+    def of_part(part: Array, its_rng: np.random.Generator) -> Array:
+        histories, ones = Histories(records.take(part), model.noise, its_rng), np.ones(len(part))
+        histories.burn_in(model, ANNEALING.fewest_sweeps if model.rules is not None else n_dropped)
+        total = np.zeros(histories.records.states.shape)
         for _ in range(n_sweeps):
             histories.redraw(model, ones)
             total += histories.true_states()
             step()
-    return total / n_sweeps
+        return total / n_sweeps
+
+    with progress.phase("Sampling the unknown values", n_sweeps * len(parts)) as step:
+        return np.vstack(parallel.map(lambda job: of_part(*job), zip(parts, rng.spawn(len(parts)), strict=True)))
 
 
 def posterior_paths(

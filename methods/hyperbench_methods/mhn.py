@@ -144,8 +144,9 @@ class MHN(AnyWidth):
         fit: Callable[[Array, float, Array | None], Array],
         held_out: Callable[[Array, Array], float],
         parameters: Callable[[Array], Array] = lambda x: x,
+        threads: int | None = 1,
     ) -> float:
-        """`parameters` turns what `fit` returns into what `held_out` takes."""
+        """`parameters` turns what `fit` returns into what `held_out` takes. `threads` is as in `fold_scores`."""
 
         def with_floor(z: Array, weights: Array) -> float:
             """As in the package, so that a trait which one fold has to itself does not swamp the standard error."""
@@ -153,9 +154,11 @@ class MHN(AnyWidth):
 
         if self.one_standard_error:
             penalties = [penalty / n for penalty in CONSTANTS.package_penalties]
-            return choose_within_one_standard_error(penalties, fold_scores(penalties, splits, fit, with_floor), splits)
+            scores = fold_scores(penalties, splits, fit, with_floor, threads)
+            return choose_within_one_standard_error(penalties, scores, splits)
         penalties = [penalty / n**0.5 for penalty in CONSTANTS.penalties]
-        return choose(penalties, fold_scores(penalties, splits, fit, lambda z, held: held_out(parameters(z), held)))
+        scores = fold_scores(penalties, splits, fit, lambda z, held: held_out(parameters(z), held), threads)
+        return choose(penalties, scores)
 
     def _exact_fit(self, records: Records, n_draws: int, context: Context) -> tuple[Estimate, Array]:
         """The estimate, and the effects on being observed."""
@@ -183,7 +186,7 @@ class MHN(AnyWidth):
         if penalty is None:
             splits = fits.splits(records, self.folds, context.seed, self.folds if self.one_standard_error else 1)
             held_out = partial(fits.held_out, absolute=self.one_standard_error)
-            penalty = self._choose_penalty(effective_records(records), splits, fits.fit, held_out)
+            penalty = self._choose_penalty(effective_records(records), splits, fits.fit, held_out, threads=None)
         fitted = fits.final(penalty, self.max_iterations, n_draws, context.threads)
         x = fitted.best.x
         if fitted.is_mode:

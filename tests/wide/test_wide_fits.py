@@ -111,8 +111,9 @@ def test_observed_orders_order_identical_columns(method, settings):
     assert method.fit(records, Context()).dynamics.precedence().values[0, 1] == pytest.approx(0.75, abs=0.06)
 
 
-def test_threads_do_not_change_a_fit():
-    one, two = (hyperbench.fit(HEAVY, "pairwise", penalty=3, max_iterations=60, draws=8, jobs=n) for n in (1, 2))
+@pytest.mark.parametrize(("method", "settings"), [("pairwise", {"penalty": 3}), ("auto", {})])
+def test_threads_do_not_change_a_fit(method, settings):
+    one, two = (hyperbench.fit(HEAVY, method, max_iterations=60, draws=8, jobs=n, **settings) for n in (1, 2))
     assert all((one.matrices[name] == two.matrices[name]).all() for name in one.matrices)
 
 

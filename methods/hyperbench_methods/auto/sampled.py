@@ -47,7 +47,8 @@ def _tune(fits: SampledFits, splits: list[tuple[Array, Array]], penalty: float |
     """The search climbs towards weaker penalties or, if the next is no better, towards stronger ones."""
 
     def climb(penalties: Sequence[float]) -> float:
-        return choose(penalties, fold_scores(penalties, splits, fits.fit, fits.held_out), _log_prior, patience=1)
+        scores = fold_scores(penalties, splits, fits.fit, fits.held_out, threads=None)
+        return choose(penalties, scores, _log_prior, patience=1)
 
     if penalty is None and splits:
         first = PENALTIES.index(CONSTANTS.first_penalty)
