@@ -201,7 +201,8 @@ class SampledFits:
         """A rough mode, which is good enough to rank penalties. It is found once."""
         if penalty not in (fold := self._trained_on[weights.tobytes()]).modes:
             posterior = StochasticPosterior(fold.likelihood, self.priors(penalty, weights.sum()), weights)
-            n, settled = CONSTANTS.rough_iterations[start is not None], start is not None
+            settled, smallness = start is not None, CONSTANTS.rough_values / self.likelihood.records.states.size
+            n = int(CONSTANTS.rough_iterations[settled] * np.clip(smallness, 1, CONSTANTS.most_rough))
             steps = posterior.ascend(posterior.first_guess() if start is None else start, n * 3 // 4, settled)
             fold.modes[penalty] = _mean_of_next(islice(steps, n // 2, None), n - n // 2)
         return fold.modes[penalty]

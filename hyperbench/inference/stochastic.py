@@ -30,8 +30,11 @@ class Constants:
     momentum: float = 0.5
     longest_move: float = 1.5
     decay: float = 0.35  # the power of the iteration by which later steps shrink
-    # Of a fit that only ranks penalties: the first, and each that goes on from it. Twice as many rank them alike.
+    # Of a fit that only ranks penalties: the first, and each that goes on from it. With `rough_values` of the data's
+    # values or more, twice as many rank them alike. Smaller data are noisy, and get more in proportion.
     rough_iterations: tuple[int, int] = (40, 24)
+    rough_values: int = 20_000
+    most_rough: float = 3.0
     # The iterations of each start that are dropped, and those in the first window that is averaged: as many as pass
     # over `window_values` of the data's values, within these bounds. Small data are cheap, and their gradient is noisy.
     window: tuple[int, int] = (32, 128)

@@ -23,7 +23,7 @@ from hyperbench.models.rates import Rates
 from hyperbench.observation.clock import OnClock
 from hyperbench.observation.step import ByStep
 from hyperbench.prediction import completions
-from hyperbench.prediction.spread import spread as spread
+from hyperbench.prediction.spread import spread
 from hyperbench.results.fit import Fit
 
 _NUMBERS = 1e7  # that a batch of rows holds at once
