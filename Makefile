@@ -20,6 +20,7 @@ bench: $(READY)
 	$(BIN)/hyperbench run experiments/quick.yaml --out results/quick
 
 test: $(READY)
+	$(BIN)/python -m compileall -q hyperbench methods datasets
 	$(BIN)/pytest --quiet --numprocesses 2
 
 lint: $(READY)
