@@ -64,8 +64,10 @@ def test_the_first_failure_in_order_is_raised_and_later_pieces_end():
     assert threading.active_count() == before
 
 
-def test_ctrl_c_ends_nested_work_on_other_threads():
+def test_ctrl_c_ends_nested_work_on_other_threads(request):
     counting = threading.Event()
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
 
     def piece(number):
         if number:

@@ -67,7 +67,7 @@ def test_files_have_the_same_bytes_each_time_and_the_resolution_asked_for(vector
 
 
 def test_an_experiment_takes_the_options_and_bad_ones_are_refused_first(tmp_path):
-    spec = {"datasets": ["logic"], "methods": ["uniform"], "show": []}
+    spec = {"datasets": ["logic", "single"], "methods": ["uniform"], "show": []}
     with pytest.raises(hyperbench.Refusal, match="dpi"):
         hyperbench.run(spec, tmp_path / "out", dpi=5)
     assert not (tmp_path / "out").exists()
