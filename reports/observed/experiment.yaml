@@ -1,10 +1,12 @@
 name: observed
 description: >
-  Methods judged by orders that were really observed, in the six design sets, each with its ten commonest events.
-  Individuals are held out in five folds. Each method is fitted to the other individuals' final states and, if it can
-  use them, to their orders too. hypertraps gets 20 seconds for a fit and 8 for a fold.
+  Methods judged by orders that were really observed, in six design sets and four test sets, each with its ten
+  commonest events. The default was tuned on the design sets alone. Individuals are held out in five folds. Each method
+  is given the other individuals' final states, and then their orders too. hypertraps gets 60 seconds for a fit and 25
+  for a fold.
+suite: {name: observed, version: 1, reference: independent}
 folds: 5
-timeout_seconds: 900
+timeout_seconds: 1800
 metrics: [ordering_distance]
 show: []
 datasets:
@@ -14,11 +16,15 @@ datasets:
   - {name: lung-paired, n_traits: 10}
   - {name: comorbidity, n_traits: 10}
   - {name: cholangitis, n_traits: 10}
+  - {name: aml-fractions, n_traits: 10}
+  - {name: prostate-paired, n_traits: 10}
+  - {name: ageing, n_traits: 10}
+  - {name: renal-trees, n_traits: 10}
 methods:
   - auto
   - {name: hyperhmm-smooth, bootstrap: 30}
   - {name: hyperhmm, bootstrap: 100}
-  - {name: hypertraps, max_seconds: 20, fold_seconds: 8}
+  - {name: hypertraps, max_seconds: 60, fold_seconds: 25}
   - pairwise
   - independent
   - uniform
