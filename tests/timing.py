@@ -23,8 +23,9 @@ class Usage(NamedTuple):
 
 
 def whole_process(*arguments, python=sys.executable, **variables):
+    """-P keeps this checkout off another version's path. The peak is at least the memory of the calling process."""
     begun = time.perf_counter()
-    process = subprocess.Popen([python, *arguments], env=os.environ | variables, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([python, "-P", *arguments], env=os.environ | variables, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return Usage(time.perf_counter() - begun, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
