@@ -117,7 +117,7 @@ class Page:
     def table(self, table: pd.DataFrame, file: str = "the CSV files", most: int = _MOST_ROWS) -> None:
         """Its first rows, with a pointer to the `file` that has all. Its LaTeX file is named for its heading."""
         self.blocks.append({"kind": "table", "header": _header(table), "rows": cells(table.head(most))})
-        headings = [block["text"] for block in self.blocks if block["kind"] in ("heading", "fold")]
+        headings = [block["text"] for block in self.blocks if block["kind"] == "heading"]
         self.latex(headings[-1] if headings else "table", table.head(most))
         self.text(first_of(most, len(table), "rows", file))
 
