@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperbench.arrays import Array
-from hyperbench.report.figures import style
+from hyperbench.report.figures import artists, style
 from hyperbench.report.figures.style import BLUE, GREY, INK, RED
 
 GROUPS_A_BLOCK = 50  # rows of a heat map, beyond which another block stands beside it
@@ -51,7 +51,7 @@ def readiness(log_odds: Array, marked: Array, groups: Sequence[str], traits: Seq
     height = max(cell * len(blocks[0]), 1.2) + style.label_inches(traits, _NAME_LETTERS) + 0.2
     figure, axes = style.panels(len(blocks), width + 1.1 / len(blocks), height, most_inches=99)
     for ax, rows in zip(axes, blocks, strict=True):
-        ax.imshow(log_odds[rows], "RdBu_r", vmin=-reach, vmax=reach, interpolation="nearest", aspect="auto")
+        artists.show_cells(ax, log_odds[rows], "RdBu_r", (-reach, reach))
         style.name_ticks(ax.yaxis, [groups[row] for row in rows], _NAME_LETTERS, fontsize=8)
         style.name_ticks(ax.xaxis, traits, _NAME_LETTERS, rotation=90, fontsize=8)
         ax.plot(*np.nonzero(marked[rows])[::-1], "o", scalex=False, scaley=False, color=INK, mec="white", ms=4.5)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Drawable: TypeAlias = "Figure | Callable[[], Figure]"
 _MOST_PIXELS = 80e6
 _MOST_ACROSS = 16_000  # pixels, which is about all that WebP can hold
-_LEAST_VECTOR_DPI = 300  # of the parts that a vector file holds as pixels: heat maps and large trees
+_LEAST_VECTOR_DPI = 300  # of the parts that a vector file holds as pixels, such as many dots
 _MOST_INLINE_SVG = 40_000  # bytes. An SVG spends about 600 on each disc, so a larger figure is shown as pixels
 # The metadata that would differ between runs or machines.
 _NO_METADATA = {"svg": ("Date", "Creator", "Format", "Type"), "pdf": ("CreationDate", "Creator", "Producer")}
@@ -43,9 +43,16 @@ def lay_out(figure: Figure) -> None:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     FigureCanvasAgg(figure)
+    # To place an axis's label, even an empty one, matplotlib measures all its ticks' labels again at every drawing.
+    unlabelled = [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if not axis.get_label_text()]
+    for axis in unlabelled:
+        axis.set_label_coords(0.5, 0.5)
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     figure.set_layout_engine(None)
+    for axis in unlabelled:
+        for tick in axis.majorTicks:
+            tick.label1.set_in_layout(False)
 
 
 def _affordable(figure: Figure, dpi: int) -> int:

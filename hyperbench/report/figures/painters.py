@@ -11,60 +11,59 @@ import gc
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_MOST = 4  # a report has about ten figures, and each process takes 80 MB
+_MOST = 4  # a report has about ten figures
 
 
 class _Painters:
-    """Each process has a thread here, which feeds it the next job that waits."""
+    """One process imports matplotlib and then forks the painters. Each has a thread here, which feeds it jobs."""
 
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[tuple[bytes, Future[Any]] | None] = queue.SimpleQueue()
-        self.wanted, self._processes = 0, list[subprocess.Popen[bytes]]()
-        self._lock, self._closed = threading.Lock(), False
+        self.number = 0
+        self._parent: subprocess.Popen[bytes] | None = None
 
-    def start_one(self) -> None:
-        with self._lock:
-            if not self._closed and len(self._processes) < self.wanted:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-                    start_new_session=True,  # Ctrl-C is for the command, which then ends them
-                )
-                self._processes.append(process)
-                threading.Thread(target=self._feed, args=[process.stdin, process.stdout], daemon=True).start()
+    def start(self, number: int) -> None:
+        self.number, pipes = number, [Pipe() for _ in range(number)]
+        descriptors = [theirs.fileno() for _, theirs in pipes]
+        self._parent = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the command, which then ends them
+        )
+        for ours, theirs in pipes:
+            theirs.close()
+            threading.Thread(target=self._feed, args=[ours], daemon=True).start()
 
-    def _feed(self, requests: Any, answers: Any) -> None:
-        """A job that the process does not answer is cancelled."""
-        answers.read(1)
-        self.start_one()  # one after another, so that they do not slow the command's own start
-        for job, future in iter(self.jobs.get, None):
-            try:
-                requests.write(job)
-                requests.flush()
-                future.set_result(pickle.load(answers))
-            except (OSError, EOFError, pickle.UnpicklingError):
-                future.cancel()
-        with contextlib.suppress(OSError), answers:
-            requests.close()
+    def _feed(self, painter: Connection) -> None:
+        """A job that the painter does not answer is cancelled."""
+        with painter:
+            for job, future in iter(self.jobs.get, None):
+                try:
+                    painter.send_bytes(job)
+                    future.set_result(painter.recv())
+                except (OSError, EOFError):
+                    future.cancel()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-        for process in self._processes:
-            process.kill()
-            self.jobs.put(None)
-        for process in self._processes:
-            process.wait()
+        if self._parent:
+            with contextlib.suppress(OSError):  # they may all have ended
+                os.killpg(self._parent.pid, signal.SIGTERM)
+            for _ in range(self.number):
+                self.jobs.put(None)
+            self._parent.wait()
 
 
 _painters: _Painters | None = None
@@ -84,14 +83,13 @@ def allowed() -> Iterator[None]:
 
 def start(cores: int) -> None:
     """Get ready to draw on so many cores."""
-    if _painters and cores > 1:
-        _painters.wanted = min(cores, _MOST)
-        _painters.start_one()
+    if _painters and not _painters.number and cores > 1 and os.name == "posix":
+        _painters.start(min(cores, _MOST))
 
 
 def begin(job: Callable[[], T]) -> Callable[[], T]:
     """Have the job done, and return a function that waits for its result. That is the same wherever it is done."""
-    if not (_painters and _painters.wanted):
+    if not (_painters and _painters.number):
         result = job()
         return lambda: result
     import cloudpickle
@@ -110,27 +108,40 @@ def begin(job: Callable[[], T]) -> Callable[[], T]:
 
 def offer(job: Callable[[], None]) -> None:
     """A function of a module that is only worth running on a spare core. Nobody waits for it."""
-    if _painters and _painters.wanted:
+    if _painters and _painters.number:
         _painters.jobs.put((pickle.dumps(job), Future()))
 
 
-def _serve() -> None:
-    """A painter's program. It ends when the command does."""
+def _paint(command: Connection) -> None:
+    """A painter's program. It ends when the command does, and says nothing if a job fails, since that is done again."""
+    try:
+        while True:
+            command.send(command.recv()())
+    finally:
+        os._exit(0)
+
+
+def _serve(descriptors: list[int]) -> None:
+    """The program of the painters' parent. It waits for them, so that their time counts as the command's."""
     gc.set_threshold(300_000)
-    answers, sys.stdout = os.fdopen(os.dup(1), "wb"), sys.stderr  # an unbuffered stdout could write only a part
     import numpy as np
 
     from hyperbench.report.figures import files, matrices
 
     # The first figure loads the fonts and the writers.
     files.draw(matrices.heat_map(np.eye(1), "a", "", "gray", 1).figure, 50, "svg", False)
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-        answers.write(b"\n")
-        while True:
-            answers.flush()
-            pickle.dump(pickle.load(sys.stdin.buffer)(), answers)
-    os._exit(0)  # nothing is left to write, and nobody to read it
+    gc.freeze()
+    for number, descriptor in enumerate(descriptors):
+        if not os.fork():
+            for later in descriptors[number + 1 :]:
+                os.close(later)
+            _paint(Connection(descriptor))
+        os.close(descriptor)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for _ in descriptors:
+        os.wait()
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve([int(argument) for argument in sys.argv[1:]])
