@@ -5,7 +5,6 @@ observed. A move takes one trait out of a path and puts it back, which costs O(L
 kept while its traits move, so that each place which a trait could take costs only one inner product.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,63 +13,14 @@ from hyperbench.arrays import Array
 from hyperbench.kernels.compile import kernel, lean_kernel
 from hyperbench.kernels.hamiltonian import kick_and_drift
 from hyperbench.kernels.lanes import WIDTH, across, fused, like, load, store
-from hyperbench.kernels.rates import SAFE, at, gated_total, pick, rescale, simd_gain
+from hyperbench.kernels.rates import SAFE, at, gated_total, rescale, simd_gain
+from hyperbench.kernels.record_paths import Model, Paths, allowed_places, draw_between, hold_start, set_emissions
 
 LARGEST_SHIFT = 30.0  # of a log rate by covariates, so that an outlying value overflows nothing
 HELD = 1e-140  # what a trait's rate is multiplied by once it is gained. It is as good as 0 in any sum
 _AFRESH = 0.05  # the share of moves that ignore where the trait was, so that no path can cycle
 _LEAST_LOG_FACTOR = -100.0  # as good as a factor of 0, which a move could not undo
 _LEAST_TOTAL = 1e-20  # or its inverse, of the rates along a path, which leaves those that are held room below it
-_TRIES = 8  # draws from the urn, of which one is kept by its weight
-
-
-class Model(NamedTuple):
-    """factors: 2 L + 2 rows: those of `rates.event_factors`, a row of ones, and the inverses of the first L. A trait's
-        factor on itself is `HELD` and not 0, so that it too has an inverse.
-    steps: (1 or records, L + 1), a further weight for a path of each length.
-    chances: [truly present, recorded value + 1].
-    needs: (E, 2), a trait and one that it cannot come before. Those of trait j are need_ptr[j]:need_ptr[j + 1].
-    dependents: (E,). The traits that need trait i are dependent_ptr[i]:dependent_ptr[i + 1].
-    listed, allowed, sizes: from the state listed[k], of sizes[k] traits, only allowed[k] may come.
-    closed: what a rate that these rules forbid is multiplied by. It is 0, except while annealing.
-    design, slopes: (records, C) and (C, L). Covariates add their product to each record's log base rates.
-    """
-
-    factors: Array
-    on_clock: bool
-    steps: Array
-    chances: Array
-    needs: Array
-    need_ptr: Array
-    dependents: Array
-    dependent_ptr: Array
-    listed: Array
-    allowed: Array
-    sizes: Array
-    closed: float
-    design: Array
-    slopes: Array
-
-
-class Paths(NamedTuple):
-    """Record r has the rows values[row_ptr[r]:row_ptr[r + 1]], and starts with start[start_ptr[r]:start_ptr[r + 1]].
-
-    The traits that it can have gained are free[ptr[r]:ptr[r + 1]]. Its path is the `length[r]` traits from
-    path[ptr[r]] on, and `visit` has, for each of them, the first of the record's rows in which it is truly present.
-    Each row (record, before, after) of orders[order_ptr[r]:order_ptr[r + 1]] forbids `after` to precede `before` on it.
-    """
-
-    values: Array
-    row_ptr: Array
-    start: Array
-    start_ptr: Array
-    free: Array
-    ptr: Array
-    path: Array
-    visit: Array
-    length: Array
-    orders: Array
-    order_ptr: Array
 
 
 class Walk(NamedTuple):
@@ -135,15 +85,6 @@ def _add_row(target: Array, row: int, weight: float, source: Array, source_row: 
 
 
 @lean_kernel
-def _draw(weights: Array, first: int, last: int, rng: np.random.Generator) -> int:
-    """One of first, …, last, by its weight."""
-    total = 0.0
-    for i in range(first, last + 1):
-        total += weights[i]
-    return first + pick(weights[first : last + 1], rng.random() * total)
-
-
-@lean_kernel
 def _begin(model: Model, paths: Paths, r: int, walk: Walk) -> None:
     """Set `walk.first` to the rates at the start of record r."""
     for block in range(len(walk.first)):
@@ -156,16 +97,6 @@ def _begin(model: Model, paths: Paths, r: int, walk: Walk) -> None:
     simd_gain(walk.first, model.factors, len(walk.held))
     for i in range(paths.start_ptr[r], paths.start_ptr[r + 1]):
         simd_gain(walk.first, model.factors, paths.start[i])
-
-
-@lean_kernel
-def _hold_start(paths: Paths, r: int, held: Array) -> int:
-    """Set `held` to the record's start, and return its number of traits."""
-    for j in range(len(held)):
-        held[j] = False
-    for i in range(paths.start_ptr[r], paths.start_ptr[r + 1]):
-        held[paths.start[i]] = True
-    return int(paths.start_ptr[r + 1] - paths.start_ptr[r])
 
 
 @lean_kernel
@@ -200,28 +131,6 @@ def _advance_gate(model: Model, held: Array, n_held: int, gained: int, gate: Arr
             is_open = is_open and held[model.needs[need, 1]]
         if is_open:
             gate[j // WIDTH, j % WIDTH] = 1.0
-
-
-@lean_kernel
-def _emissions(chances: Array, values: Array, first_row: int, n_rows: int, trait: int, out: Array) -> float:
-    """out[v] is the chance of the trait's recorded values if it is truly present from row v on, or at v = n_rows never.
-
-    They are divided by a factor whose logarithm is returned.
-    """
-    if n_rows == 1:
-        out[0], out[1] = chances[1, values[first_row, trait] + 1], chances[0, values[first_row, trait] + 1]
-        return 0.0
-    out[n_rows] = 0.0
-    for v in range(n_rows - 1, -1, -1):
-        out[v] = out[v + 1] + np.log(chances[1, values[first_row + v, trait] + 1])
-    absent, largest = 0.0, max(out[0], -1e300)
-    for v in range(n_rows):
-        absent += np.log(chances[0, values[first_row + v, trait] + 1])
-        out[v + 1] += absent
-        largest = max(largest, out[v + 1])
-    for v in range(n_rows + 1):
-        out[v] = np.exp(out[v] - largest)
-    return float(largest)
 
 
 @lean_kernel
@@ -269,7 +178,7 @@ def _follow(model: Model, paths: Paths, r: int, walk: Walk, sign: float) -> floa
     along, gate, residuals = walk.along, walk.gate, walk.residuals
     n, blocks, first, length = len(walk.held), len(gate), paths.ptr[r], paths.length[r]
     ruled = len(model.needs) + len(model.sizes) > 0
-    n_held = _hold_start(paths, r, walk.held) if ruled else 0
+    n_held = hold_start(paths, r, walk.held) if ruled else 0
     product, logarithm = 1.0, 0.0
     for q in range(length + model.on_clock):
         total, gained = load(walk.totals, q), paths.path[first + q] if q < length else n
@@ -291,19 +200,6 @@ def _follow(model: Model, paths: Paths, r: int, walk: Walk, sign: float) -> floa
     for block in range(0 if model.on_clock else blocks):
         store(residuals, length * blocks + block, 0.0)
     return float(logarithm + np.log(product))
-
-
-@lean_kernel
-def _window(paths: Paths, r: int, path: Array, first: int, length: int, trait: int) -> tuple[int, int]:
-    """The first and last place in path[first:first + length] that record r's orders leave for the trait."""
-    low, high = 0, length
-    for k in range(paths.order_ptr[r], paths.order_ptr[r + 1]):
-        before, after = paths.orders[k, 1], paths.orders[k, 2]
-        for q in range(length if after == trait else 0):
-            low = max(low, q + 1) if path[first + q] == before else low
-        for q in range(length if before == trait else 0):
-            high = min(high, q) if path[first + q] == after else high
-    return low, high
 
 
 @lean_kernel
@@ -356,7 +252,7 @@ def _weigh_open_places(model: Model, paths: Paths, r: int, walk: Walk, places: P
     """`_weigh_places` under rules. A ratio is 0 where g needs t, and infinite where t rules g out."""
     factors, held, gate, other_gate = model.factors, walk.held, walk.gate, walk.other_gate
     n, blocks, length = len(held), len(gate), paths.length[r]
-    n_held, gained, inverse, ones = _hold_start(paths, r, held), n + 1, n + 2 + trait, n + 1
+    n_held, gained, inverse, ones = hold_start(paths, r, held), n + 1, n + 2 + trait, n + 1
     for q in range(length + (old > length)):
         _advance_gate(model, held, n_held + q, gained, gate)
         held[trait] = True
@@ -422,8 +318,8 @@ def _reinsert(
         else:
             _weigh_places(walk.along, walk.totals, model.factors, path[:length], trait, old, here, ratios)
         if n_rows > 1 or ordered:  # the place matters to the chance of what was recorded
-            _emissions(model.chances, paths.values, first_row, n_rows, trait, emitted)
-            low, high = _window(paths, r, path, 0, length, trait)
+            set_emissions(model.chances, paths.values, first_row, n_rows, trait, emitted)
+            low, high = allowed_places(paths, r, path, 0, length, trait)
             for q in range(others + 1):
                 chance, last = 0.0, visit[q + (q >= old)] if q < others else n_rows - 1
                 for v in range(visit[q - (q <= old)] if q else 0, last + 1):
@@ -447,7 +343,7 @@ def _reinsert(
         old, target = min(old, length), new if new >= 0 else others
         if n_rows > 1:
             last = visit[target + (target >= old)] if target < others else n_rows - 1
-            row = _draw(emitted, visit[target - (target <= old)] if target else 0, last, rng)
+            row = draw_between(emitted, visit[target - (target <= old)] if target else 0, last, rng)
             for q in range(old, target, 1 if target > old else -1):
                 visit[q] = visit[q + (1 if target > old else -1)]
             visit[target] = row
@@ -471,7 +367,7 @@ def _propose_guided(model: Model, paths: Paths, r: int, walk: Walk, places: Plac
     n, first, length, rates, trial = len(walk.held), paths.ptr[r], paths.length[r], walk.rates, places.trial
     log_ratio = 0.0
     for redraw in range(2):
-        n_held, gained = _hold_start(paths, r, walk.held), n + 1
+        n_held, gained = hold_start(paths, r, walk.held), n + 1
         _copy(walk.first, rates)
         for q in range(length):
             trial[q] = paths.path[first + q]
@@ -485,12 +381,12 @@ def _propose_guided(model: Model, paths: Paths, r: int, walk: Walk, places: Plac
                 inside += places.here[last]
             log_ratio += (2 * redraw - 1) * np.log(inside / gated_total(rates, walk.gate, model.factors, n + 1))
             if redraw:
-                chosen = _draw(places.here, q, last, rng)
+                chosen = draw_between(places.here, q, last, rng)
                 trial[q], trial[chosen] = trial[chosen], trial[q]
             gained = trial[q]
             walk.held[gained] = True
     for q in range(length):
-        low, high = _window(paths, r, trial, 0, length, trial[q])
+        low, high = allowed_places(paths, r, trial, 0, length, trial[q])
         log_ratio = log_ratio if low <= q <= high else -np.inf
     if np.log(rng.random()) < log_ratio:
         for q in range(length):
@@ -634,190 +530,3 @@ def true_states(paths: Paths) -> Array:
             for i in range(paths.ptr[r], paths.ptr[r] + paths.length[r]):
                 states[row, paths.path[i]] = paths.row_ptr[r] + paths.visit[i] <= row
     return states
-
-
-@lean_kernel
-def _n_after(paths: Paths, r: int, trait: int, visit: Array) -> int:
-    """How many of the traits that record r's orders put after this one have the `visit` 0."""
-    n_after = 0
-    for k in range(paths.order_ptr[r], paths.order_ptr[r + 1]):
-        n_after += paths.orders[k, 1] == trait and visit[paths.orders[k, 2]] == 0
-    return n_after
-
-
-@kernel
-def draw_uniform(paths: Paths, chances: Array, most_rows: int, rng: np.random.Generator) -> Array:
-    """Give every record a path of the uniform model, where annealing starts. Returns their log importance weights.
-
-    If n[v] of the A absent traits first come at visit v, with "never" as one more, the orders that fit have the
-    probability Π n[v]! / A!. So the traits join visits in turn, as in Pólya's urn, each by its emission times n[v] + 1.
-    Those that are certain go first. The weight is then the likelihood itself, unless there are errors or partial gaps.
-
-    The path ignores its record's orders, which `draw_linear_extensions` then imposes. They make a false positive far
-    likelier, so the urn looks ahead: later traits go first, and a trait's odds are divided by 1 + those after it.
-    """
-    n = paths.values.shape[1]
-    weights, emitted, held = np.zeros(len(paths.length)), np.empty((n, most_rows + 1)), np.empty(n, np.bool_)
-    certain, counts, odds = np.empty(most_rows + 1), np.empty(most_rows + 1), np.empty(most_rows + 1)
-    visit, trial, doubtful = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
-    ranks, everything = np.empty(n, np.int64), np.zeros(n, np.int64)
-    for r in range(len(weights)):
-        n_rows, n_doubtful, first = paths.row_ptr[r + 1] - paths.row_ptr[r], 0, paths.ptr[r]
-        weight = -math.lgamma(n - _hold_start(paths, r, held) + 1)
-        for v in range(n_rows + 1):
-            certain[v] = 0
-        for j in range(n):
-            weight += _emissions(chances, paths.values, paths.row_ptr[r], n_rows, j, emitted[j])
-            visit[j], ways = n_rows, 0
-            for v in range(0 if held[j] else n_rows + 1):
-                if emitted[j, v] > 0:
-                    visit[j], ways = v, ways + 1
-            trial[j] = visit[j]
-            if held[j]:
-                weight += np.log(emitted[j, 0])
-            elif ways > 1:
-                other = int(rng.random() * (n_doubtful + 1))
-                doubtful[n_doubtful] = doubtful[other]
-                doubtful[other], n_doubtful = j, n_doubtful + 1
-            else:
-                certain[visit[j]] += 1
-                weight += np.log(emitted[j, visit[j]] * certain[visit[j]])
-        ordered = paths.order_ptr[r + 1] > paths.order_ptr[r]
-        for i in range(n_doubtful if ordered else 0):  # an insertion sort by the number of later traits
-            trait, rank, place = doubtful[i], _n_after(paths, r, doubtful[i], everything), i
-            while place and ranks[place - 1] > rank:
-                doubtful[place], ranks[place], place = doubtful[place - 1], ranks[place - 1], place - 1
-            doubtful[place], ranks[place] = trait, rank
-        total, kept_tilt = -np.inf, 0.0
-        for _ in range(_TRIES if n_doubtful else 0):
-            log_weight = tilt = 0.0
-            for i in range(n_doubtful):
-                trial[doubtful[i]] = n_rows
-            for v in range(n_rows + 1):
-                counts[v] = certain[v]
-            for i in range(n_doubtful):
-                trait, either = doubtful[i], 0.0
-                ahead = 1 + _n_after(paths, r, trait, trial) if ordered else 1
-                for v in range(n_rows + 1):
-                    odds[v] = emitted[trait, v] * (counts[v] + 1) / (1 if v else ahead)
-                    either += odds[v]
-                trial[trait], log_weight = _draw(odds, 0, n_rows, rng), log_weight + np.log(either)
-                counts[trial[trait]] += 1
-                tilt += np.log(ahead) if ordered and trial[trait] == 0 else 0.0
-            total = np.logaddexp(total, log_weight)
-            for i in range(n_doubtful if np.log(rng.random()) <= log_weight - total else 0):
-                visit[doubtful[i]], kept_tilt = trial[doubtful[i]], tilt
-        weights[r], length = weight + kept_tilt + (total - np.log(_TRIES) if n_doubtful else 0.0), 0
-        for v in range(n_rows):
-            begun = length
-            for j in range(n):
-                if visit[j] == v:
-                    other = first + begun + int(rng.random() * (length - begun + 1))
-                    paths.path[first + length], paths.visit[first + length] = paths.path[other], v
-                    paths.path[other], length = j, length + 1
-        paths.length[r] = length
-    return weights
-
-
-@kernel
-def draw_linear_extensions(paths: Paths, rng: np.random.Generator) -> Array:
-    """Reorder the paths of `draw_uniform` to agree with their records' orders. Returns the logs of further weights.
-
-    A step chooses among the traits that wait for no other, each in proportion to 1 + the number that wait for it. For
-    the ancestors and descendants of a tree that is exactly uniform (the hook length formula), and the weight is then
-    the share of all orders that agree.
-    """
-    n = paths.values.shape[1]
-    log_weights, path, is_left = np.zeros(len(paths.length)), paths.path, np.zeros(n, np.bool_)
-    odds, is_free, offers = np.empty(n), np.empty(n), np.empty(n)
-    for r in range(len(log_weights)):
-        first = paths.ptr[r]
-        stop = first + paths.length[r] if paths.order_ptr[r + 1] > paths.order_ptr[r] else first
-        for q in range(first, stop):
-            for i in range(q, stop):
-                is_left[path[i]], odds[path[i]], is_free[path[i]] = True, 1.0, 1.0
-            for k in range(paths.order_ptr[r], paths.order_ptr[r + 1]):
-                before, after = paths.orders[k, 1], paths.orders[k, 2]
-                if is_left[before] and is_left[after]:
-                    odds[before], is_free[after] = odds[before] + 1, 0.0
-            total = 0.0
-            for i in range(q, stop):
-                offers[i - q] = odds[path[i]] * is_free[path[i]]
-                total += offers[i - q]
-            chosen = pick(offers[: stop - q], rng.random() * total)
-            log_weights[r] += np.log(total / (offers[chosen] * (stop - q)))
-            path[q], path[q + chosen] = path[q + chosen], path[q]
-            is_left[path[q]] = False
-    return log_weights
-
-
-@lean_kernel
-def _lacking(model: Model, held: Array, trait: int) -> int:
-    """A trait that this one needs and that is not held, or -1."""
-    for k in range(model.need_ptr[trait], model.need_ptr[trait + 1]):
-        if not held[model.needs[k, 1]]:
-            return int(model.needs[k, 1])
-    return -1
-
-
-@lean_kernel
-def _take_out(paths: Paths, r: int, trait: int) -> None:
-    """Remove the trait from record r's path, if it is on it."""
-    first, kept = paths.ptr[r], 0
-    for q in range(first, first + paths.length[r]):
-        if paths.path[q] != trait:
-            paths.path[first + kept], paths.visit[first + kept] = paths.path[q], paths.visit[q]
-            kept += 1
-    paths.length[r] = kept
-
-
-@lean_kernel
-def _put_in(paths: Paths, r: int, trait: int, place: int, row: int) -> None:
-    """Move the trait to that place of record r's path, from wherever it was, as first present in that row."""
-    _take_out(paths, r, trait)
-    first = paths.ptr[r]
-    for q in range(first + paths.length[r], first + place, -1):
-        paths.path[q], paths.visit[q] = paths.path[q - 1], paths.visit[q - 1]
-    paths.path[first + place], paths.visit[first + place] = trait, row
-    paths.length[r] += 1
-
-
-@kernel
-def mend(model: Model, paths: Paths, broken: Array) -> Array:
-    """Make the paths that the (records,) mask marks keep to `needs`. Returns the mask of those that could be.
-
-    No move of one trait mends a path that breaks two rules. So each is walked again: a trait that comes too early
-    gives way to what it waits for, which is brought forward if its record allows that. Otherwise the trait is put off
-    to a later visit, or dropped.
-    """
-    n, path, visit = paths.values.shape[1], paths.path, paths.visit
-    mended, held, emitted = broken.copy(), np.empty(n, np.bool_), np.empty(len(paths.values) + 1)
-    for r in range(len(mended)):
-        first, n_rows, q = paths.ptr[r], paths.row_ptr[r + 1] - paths.row_ptr[r], 0
-        _hold_start(paths, r, held)
-        while mended[r] and q < paths.length[r]:
-            trait, row = path[first + q], visit[first + q]
-            for _ in range(n):
-                waited_for, low = (
-                    _lacking(model, held, trait),
-                    _window(paths, r, path, first, paths.length[r], trait)[0],
-                )
-                if waited_for < 0 and low <= q:
-                    break
-                trait = waited_for if waited_for >= 0 else path[first + low - 1]
-            low, high = _window(paths, r, path, first, paths.length[r], trait)
-            _emissions(model.chances, paths.values, paths.row_ptr[r], n_rows, trait, emitted)
-            if emitted[row] > 0 and low <= q <= high and _lacking(model, held, trait) < 0:
-                _put_in(paths, r, trait, q, row)
-                held[trait], q = True, q + 1
-                continue
-            trait, row = path[first + q], row + 1
-            _emissions(model.chances, paths.values, paths.row_ptr[r], n_rows, trait, emitted)
-            while row <= n_rows and not emitted[row] > 0:
-                row += 1
-            mended[r] = row <= n_rows
-            if row < n_rows:
-                _put_in(paths, r, trait, q - 1 + (visit[first + q : first + paths.length[r]] < row).sum(), row)
-            elif row == n_rows:
-                _take_out(paths, r, trait)
-    return mended

@@ -14,9 +14,10 @@ from hyperbench import memory, parallel, progress
 from hyperbench.arrays import Array, consecutive_ranges, groups
 from hyperbench.data.noise import Noise
 from hyperbench.data.records import Records
-from hyperbench.histories import gibbs
+from hyperbench.histories import first_paths, gibbs
 from hyperbench.histories.model import ANNEALING, PathModel, by_event, rows_of_rates
 from hyperbench.kernels.lanes import WIDTH
+from hyperbench.kernels.record_paths import Paths
 from hyperbench.trellis.build import path_orders
 
 _CELLS_AT_ONCE = 1e6  # steps times traits, of the paths that one thread anneals together
@@ -77,7 +78,7 @@ class Histories:
         memory.require(24 * float(extent.free.sum()), "its records' paths")
         n_rows, orders = np.bincount(records.owners), np.array(path_orders(records), np.int64, order="C")
         start, free = (np.flatnonzero(mask) % n for mask in (extent.starts, extent.free))
-        self.paths = gibbs.Paths(
+        self.paths = Paths(
             np.array(records.states, np.int8, order="C"),
             _offsets(n_rows),
             start,
@@ -134,9 +135,9 @@ class Histories:
         """
         n, ones = self.records.n_traits, np.ones(len(self.lengths))
         log_steps = np.broadcast_to(0.0 if model.log_steps is None else model.log_steps, (len(ones), n + 1))
-        weights = gibbs.draw_uniform(self.paths, model.chances(), len(self._places.emitted) - 1, self.rng)
+        weights = first_paths.draw_uniform(self.paths, model.chances(), len(self._places.emitted) - 1, self.rng)
         if len(self.paths.orders):
-            weights += gibbs.draw_linear_extensions(self.paths, self.rng)
+            weights += first_paths.draw_linear_extensions(self.paths, self.rng)
         weights -= 0 if model.effects is None else np.log(n + 1)  # on a uniform clock, so is the number of traits
         last, previous = self._sweep(model, ones, 0, np.nan, 0).before, 0.0
         for share in (np.arange(1, n_sweeps + 1) / n_sweeps) ** 1.5:
@@ -150,7 +151,7 @@ class Histories:
         """`restart`, and then mend the paths that still break the model's rules. Returns whether each is possible."""
         possible = np.isfinite(self.restart(model, n_sweeps))
         if model.rules is not None and not possible.all():
-            mended = gibbs.mend(model.compiled(), self.paths, ~possible)
+            mended = first_paths.mend(model.compiled(), self.paths, ~possible)
             for _ in range(n_sweeps if mended.any() else 0):
                 possible[mended] = np.isfinite(self.redraw(model, 1.0 * mended).after[mended])
         return np.asarray(possible)

@@ -9,8 +9,9 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.data.noise import NO_NOISE, Noise
-from hyperbench.histories.gibbs import Model, set_factors
+from hyperbench.histories.gibbs import set_factors
 from hyperbench.kernels import lanes
+from hyperbench.kernels.record_paths import Model
 
 
 @dataclass(frozen=True)
