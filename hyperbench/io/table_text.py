@@ -5,7 +5,9 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from csv import writer as csv_writer
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -34,12 +36,6 @@ _PAGE_LETTERS, _SMALL_LETTERS = 80, 105  # across a page, in normal and in small
 _LONG_CELL, _SHORT_HEADING, _GAP = 32, 9, 2  # letters
 
 
-def _quoted(text: str, separator: str) -> str:
-    """As RFC 4180 has it."""
-    needs_quotes = separator in text or '"' in text or "\n" in text or "\r" in text
-    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
-
-
 def _float_cells(values: Array) -> list[str]:
     """As `repr` writes them. JSON has the same digits at several times the speed, but other exponents and no NaN."""
     texts, sizes = to_json(values.tolist())[1:-1].decode().split(","), np.abs(values)
@@ -48,13 +44,13 @@ def _float_cells(values: Array) -> list[str]:
     return texts
 
 
-def _csv_cells(column: pd.Series, separator: str) -> list[str]:
-    """A missing value is empty. `to_csv` is far slower, and would be most of a command with a large table."""
+def _csv_cells(column: pd.Series) -> list[str]:
+    """A missing value is empty. `to_csv` is far slower at this, which would be most of a command with a large table."""
     if column.dtype == np.float64:
         return _float_cells(column.to_numpy())
     codes, distinct = pd.factorize(column)
     values = distinct.to_numpy(None if pd.api.types.is_numeric_dtype(column) else object)
-    distinct_texts = [_quoted(guard(value) if isinstance(value, str) else str(value), separator) for value in values]
+    distinct_texts = [guard(value) if isinstance(value, str) else str(value) for value in values]
     return list(np.array([*distinct_texts, ""], object)[codes].tolist())
 
 
@@ -62,13 +58,15 @@ def csv(table: pd.DataFrame, separator: str = ",") -> bytes:
     """The table as CSV in which no cell, and no column name, is one that a spreadsheet would run."""
 
     def text(rows: Iterable[Sequence[str]]) -> bytes:
-        return "\n".join([*(separator.join(row) or '""' for row in rows), ""]).encode()  # readers skip an empty line
+        lines: list[str] = []  # they end in \r\n at first, or some versions of Python would not quote a cell's \r
+        csv_writer(SimpleNamespace(write=lines.append), delimiter=separator).writerows(rows)
+        return "".join(f"{line[:-2]}\n" for line in lines).encode()
 
-    parts = [text([[_quoted(guard(str(name)), separator) for name in table]])]
+    parts = [text([[guard(str(name)) for name in table]])]
     n_rows = max(_CELLS_AT_ONCE // max(table.shape[1], 1), 1000)
     for first in range(0, len(table), n_rows):
         columns = table.iloc[first : first + n_rows].items()
-        parts.append(text(zip(*(_csv_cells(column, separator) for _, column in columns), strict=True)))
+        parts.append(text(zip(*(_csv_cells(column) for _, column in columns), strict=True)))
     return b"".join(parts)
 
 

@@ -190,6 +190,10 @@ def test_csv_is_what_pandas_writes(separator):
         assert csv(part, separator).decode() == part.to_csv(sep=separator, index=False, lineterminator="\n")
 
 
+def test_a_carriage_return_starts_no_row():
+    assert csv(pd.DataFrame({"name": ["a\r=b"], "n": [1]})) == b'name,n\n"a\r=b",1\n'
+
+
 def test_floats_of_every_size_are_written_as_pandas_writes_them(monkeypatch):
     monkeypatch.setattr("hyperbench.io.table_text._CELLS_AT_ONCE", 1)
     rng, edges = np.random.default_rng(0), [0, -0.0, 1, 1e-4, 1e-5, 1e15, 1e16, 5e-324, np.inf, -np.inf, np.nan]
