@@ -170,8 +170,8 @@ def _ascend_together(
 class _Fold:
     """One fold's own paths, so that folds can be fitted side by side, and what has been worked out with them."""
 
-    def __init__(self, likelihood: SampledLikelihood) -> None:
-        self.likelihood, self.last_scored = likelihood, np.zeros(0)
+    def __init__(self, likelihood: SampledLikelihood, split: tuple[Array, Array]) -> None:
+        self.likelihood, self.split, self.last_scored = likelihood, split, np.zeros(0)
         self.modes: dict[float, Array] = {}  # by penalty
         self.scores: dict[bytes, float] = {}  # by x
 
@@ -184,22 +184,26 @@ class SampledFits:
 
     def __init__(self, likelihood: SampledLikelihood, priors: Callable[[float, float], Prior]) -> None:
         self.likelihood, self.priors = likelihood, priors
-        self._trained_on: dict[bytes, _Fold] = {}
-        self._scored_on: dict[bytes, _Fold] = {}
+        self._folds: list[_Fold] = []
 
     def splits(self, records: Records, n_folds: int, seed: int, fewest: int = 1) -> list[tuple[Array, Array]]:
         """As `Folds.splits`, but large data need only the first few."""
         parts = Folds(records, n_folds, seed).splits(self.likelihood)
         enough = min(CONSTANTS.held_out_records, CONSTANTS.held_out_values / records.n_traits)
         parts = parts[: max(int(np.ceil(enough * len(parts) / effective_records(records))), fewest)]
-        for (training, held_out), rng in zip(parts, self.likelihood.rng.spawn(len(parts)), strict=True):
-            fold = _Fold(self.likelihood.with_new_paths(rng))
-            self._trained_on[training.tobytes()] = self._scored_on[held_out.tobytes()] = fold
+        rngs = self.likelihood.rng.spawn(len(parts))
+        self._folds = [
+            _Fold(self.likelihood.with_new_paths(rng), split) for split, rng in zip(parts, rngs, strict=True)
+        ]
         return parts
+
+    def _fold_of(self, weights: Array) -> _Fold:
+        """By identity, since two folds may have equal weights, and must not share their paths across threads."""
+        return next(fold for fold in self._folds if any(weights is part for part in fold.split))
 
     def fit(self, weights: Array, penalty: float, start: Array | None) -> Array:
         """A rough mode, which is good enough to rank penalties. It is found once."""
-        if penalty not in (fold := self._trained_on[weights.tobytes()]).modes:
+        if penalty not in (fold := self._fold_of(weights)).modes:
             posterior = StochasticPosterior(fold.likelihood, self.priors(penalty, weights.sum()), weights)
             settled, smallness = start is not None, CONSTANTS.rough_values / self.likelihood.records.states.size
             n = int(CONSTANTS.rough_iterations[settled] * np.clip(smallness, 1, CONSTANTS.most_rough))
@@ -209,7 +213,7 @@ class SampledFits:
 
     def held_out(self, x: Array, weights: Array, absolute: bool = False) -> float:
         """Unless `absolute`, it is relative to the first x that was scored with these weights."""
-        fold = self._scored_on[weights.tobytes()]
+        fold = self._fold_of(weights)
         if not fold.scores:
             fold.scores[x.tobytes()] = fold.likelihood.value(x, weights) if absolute else 0.0
         if x.tobytes() not in fold.scores:
