@@ -4,13 +4,16 @@ import hashlib
 import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
-from functools import cache
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
+from threadpoolctl import ThreadpoolController
 
 _LIBRARIES = ("hyperbench-evam", "numpy", "scipy", "numba", "emcee")
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -87,3 +90,14 @@ def usable_cores() -> int:
 def overloaded() -> bool:
     """Whether more processes have lately wanted a core than there are cores."""
     return bool(psutil.getloadavg()[0] > (psutil.cpu_count() or 1))
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> Any:
+    """Finding them takes as long as a small fit, and only an import brings a new one."""
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Within it, linear algebra keeps to the calling thread. More would spoil timings, and spin on a busy machine."""
+    return cast(AbstractContextManager[object], _thread_pools(len(sys.modules)).limit(limits=1))

@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar, copy_context
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,6 +68,11 @@ def map(work: Callable[[Item], Result], items: Iterable[Item], threads: int | No
     """
     with sharing(threads or 1):
         return _Job(work, list(items), threads or math.inf).run()
+
+
+def both(first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:
+    """The results of two different pieces of work, side by side if a core is spare."""
+    return cast(tuple[Item, Result], tuple(map(lambda work: work(), (first, second))))
 
 
 class _Job(Generic[Item, Result]):

@@ -301,10 +301,6 @@ class PartialOrders(Snapshots):
         super().__post_init__()
         self._keep("orders", checked_orders(self.orders, self.states, self.traits))
 
-    @classmethod
-    def of_trees(cls, traits: Sequence[str], clones: CloneTrees, n_records: int, **fields: Any) -> Self:
-        return cls(tuple(traits), clones.final_states(n_records), clones.orders(), clones, **fields)
-
     def observed_orders(self) -> Array:
         return self.orders
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import event
-from threadpoolctl import threadpool_limits
 
 from hyperbench import machine, memory, parallel, progress
 from hyperbench.arrays import Array, derive_seed, evenly
@@ -156,7 +155,7 @@ class Timing:
 def timed() -> Iterator[Timing]:
     """Measure a block. Whatever numba still compiles or loads inside it is taken off the clock."""
     timing, compiling = Timing(), event.TimingListener()
-    with threadpool_limits(1), event.install_listener("numba:compiler_lock", compiling):
+    with machine.one_blas_thread(), event.install_listener("numba:compiler_lock", compiling):
         before = memory.reset_peak()
         begun = time.perf_counter()
         yield timing
@@ -179,7 +178,7 @@ def warm_up(method: Method, records: Records) -> float:
             tiny = tree_records(Tree(parents, tips.astype(str), tiny.states), tiny.traits)
         if records.covariates is not None:
             tiny = replace(tiny, covariates=Covariates(("number",), ((),), tiny.owners[:, None]))
-        with contextlib.suppress(Exception), threadpool_limits(1):  # the real fit shows any real fault
+        with contextlib.suppress(Exception), machine.one_blas_thread():  # the real fit shows any real fault
             estimate = quick.fit(tiny, Context())
             estimate.dynamics.ordering()
             if quick.bootstrap and estimate.draws is None:

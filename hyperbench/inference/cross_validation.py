@@ -11,9 +11,8 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from hyperbench import parallel, progress
+from hyperbench import machine, parallel, progress
 from hyperbench.arrays import Array, derive_seed
 from hyperbench.data.clusters import merged
 from hyperbench.data.phylogeny import tip_folds
@@ -150,7 +149,7 @@ def score_fold(
     training, held_out, places = records.split(fold == number)
     if not held_out.n_records:
         return FoldScores(np.zeros(0), places, True, 0.0)
-    with threadpool_limits(1):
+    with machine.one_blas_thread():
         estimate = Estimate(Rates.uniform(records.n_traits))  # for a tree whose other tips have no trait
         if training.n_records:
             context = Context(derive_seed(seed, "method", number), intervals=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hyperbench import stored
+from hyperbench import machine, stored
 from hyperbench.data.records import Kind, PartialOrders, Records, Snapshots, any_kind, numbered_traits
 from hyperbench.errors import Refusal, nearest
 from hyperbench.kernels.lattice import DENSE, whole_cube
@@ -30,7 +30,8 @@ def _require(condition: object, message: str) -> None:
 
 def _problem(check: Callable[[], object], may_refuse: bool = False) -> str | None:
     try:
-        check()
+        with machine.one_blas_thread():
+            check()
     except Exception as error:
         if may_refuse and isinstance(error, Refusal):
             raise

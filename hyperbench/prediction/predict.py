@@ -92,16 +92,23 @@ def predict_rows(
             z = effects.design.matrix(records.covariates)
     first, inverse = distinct_rows(np.c_[records.states, z] if effects else records.states)
     rows, everyone = records.states[first], np.arange(len(fit.traits))
-    with parallel.sharing(machine.usable_cores()):
-        later = None if time is None else in_data_coding(forecast(fit, rows, time).chances, records)
+
+    def next_traits() -> tuple[Outlook, Array]:
+        """With the records that went on from each row's likeliest state."""
         chances = outlook_given(effects, rows, z[first]) if effects else outlook(fit, rows)
-    likeliest, chances = chances.values[:, 1] > 0.5, in_data_coding(chances, records)
+        return in_data_coding(chances, records), records_going_on(fit, chances.values[:, 1] > 0.5)
+
+    with parallel.sharing(machine.usable_cores()):
+        upcoming, later = parallel.both(
+            next_traits, lambda: None if time is None else in_data_coding(forecast(fit, rows, time).chances, records)
+        )
+    chances, n_records = upcoming
     columns = [*_columns(chances, _NEXT, "", fit.traits, everyone)]
     columns += _columns(chances, _PRESENT, "_now", fit.traits, np.flatnonzero((rows == UNKNOWN).any(axis=0)))
     if later is not None:
         columns += _columns(later, _NEXT, "_within", fit.traits, everyone)
         columns += _columns(later, _PRESENT, "_present", fit.traits, everyone)
-    columns.append((RECORDS, records_going_on(fit, likeliest)))
+    columns.append((RECORDS, n_records))
     table, taken = {}, set(fit.traits)
     leading = list((_identifiers(records) if identifiers is None else identifiers).items())
     for k, (name, values) in enumerate([*leading, *((name, values[inverse]) for name, values in columns)]):

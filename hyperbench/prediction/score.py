@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from hyperbench import machine, parallel
 from hyperbench.arrays import Array
@@ -122,7 +121,7 @@ def _independent(fit: Fit, new: Records) -> Dynamics:
         errors = {"false_positive": noise.false_positive, "false_negative": noise.false_negative}
         errors = errors if noise else {"estimate_errors": True}
     method, context = registry.methods.create(_YARDSTICK, errors), Context(intervals=False)
-    with threadpool_limits(1):
+    with machine.one_blas_thread():
         return method.fit(method.weighed(own, context), context).dynamics
 
 

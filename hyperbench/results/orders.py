@@ -178,8 +178,11 @@ def _inherited(fit: Fit, weights: Array) -> _Modelled:
     on_phylogeny, replicates = isinstance(records, Phylogeny), [draw.components(1).chains[0] for draw in fit.replicates]
     if records.clusters is not None:  # a history is sampled for each series, and a clone needs only one
         weights = record_weights(records := distinct_members(records))
-    inherited = inherited_orders(chains, shares, records, None if on_phylogeny else weights)
-    draws = order_draws(replicates, records, None if on_phylogeny else weights) if len(replicates) > 1 else np.zeros(0)
+    counted = None if on_phylogeny else weights
+    inherited, draws = parallel.both(
+        lambda: inherited_orders(chains, shares, records, counted),
+        lambda: order_draws(replicates, records, counted) if len(replicates) > 1 else np.zeros(0),
+    )
     ways = np.full(len(draws), chains[0].observation.sampling)
     return _Modelled(inherited.probability, draws, ways, inherited.same_branch if on_phylogeny else 1.0, False)
 
