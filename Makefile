@@ -6,7 +6,7 @@ EXPERIMENTS := $(basename $(notdir $(wildcard experiments/*.yaml)))
 SPEED := commands default_speed targets rivals reading formats tree_speed predicting treemhn versions
 ACCURACY := default wide_priors trees tree_order_coverage wide_trees wide contrast observed clusters covariates
 
-.PHONY: install bench test lint microbench targets coverage reports redraw
+.PHONY: install bench test test-slow lint microbench targets coverage reports redraw
 .NOTPARALLEL:
 
 install: $(READY)
@@ -21,7 +21,10 @@ bench: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m compileall -q hyperbench methods datasets
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow'
+
+test-slow: $(READY)
+	$(BIN)/pytest --quiet --numprocesses 2 -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

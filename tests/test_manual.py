@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 import typer
@@ -11,10 +12,12 @@ import typer
 from hyperbench.cli.app import app
 from hyperbench.errors import Unavailable
 from hyperbench.experiment.document import bundled
-from support import ROOT, lacking
+from support import ROOT, lacking, slow
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "reports/README.md"]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+LONGEST = ("experiments.md", "methods.md", "walk-through.md")
+each_page = partial(pytest.mark.parametrize, "page", ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def check_without_running(words):
@@ -28,7 +31,7 @@ def check_without_running(words):
         typer.main.get_command(app).commands[words[1]].make_context(words[1], words[2:])
 
 
-@each_page
+@each_page([slow(page) if page.name in LONGEST else page for page in PAGES])
 def test_its_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples"))
     for kind, text in re.findall(r"^```([^\n]*)\n(.*?)^```", page.read_text(), re.M | re.S):
@@ -53,7 +56,7 @@ def test_its_examples_run(page, cli, tmp_path, monkeypatch):
             assert outcome.status == 0, (line, outcome.err)
 
 
-@each_page
+@each_page(PAGES)
 def test_its_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / path).exists(), path

@@ -21,6 +21,7 @@ def test_help_imports_no_heavy_library():
     assert "typer" in imported and not imported & {"numba", "pandas", "seaborn", "numpy"}
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_second_fit_compiles_nothing(tmp_path, cli):
     arguments = [*map(str, FIT), str(tmp_path), "--set", "bootstrap=3"]
     assert cli(*arguments).status == 0
@@ -37,6 +38,7 @@ def test_a_fit_imports_only_what_it_needs(options, spared, tmp_path):
     assert "numba" in imported and not imported & {spared, "scipy.stats", "hyperbench.experiment.plan"}
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_report_can_be_left_for_later(tmp_path, cli):
     assert cli(*FIT, tmp_path).status == 0
     table = (tmp_path / "ordering.csv").read_bytes()
@@ -82,6 +84,7 @@ def test_fit_predict_and_report(tmp_path, cli):
     assert cli("report", out).status == 0 and before == {path: path.read_bytes() for path in before}
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_other_files_are_never_overwritten(tmp_path, cli):
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs/report.html").write_text("mine")

@@ -2,10 +2,13 @@ import threading
 import time
 
 import pandas as pd
+import pytest
 
 import hyperbench
 from hyperbench import progress
 from support import FAULTY, snapshots
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def test_the_status_has_the_phase_the_share_done_and_the_time_left(monkeypatch):
@@ -28,7 +31,8 @@ def test_a_piped_command_writes_plain_lines(cli, tmp_path, monkeypatch):
 def test_compare_keeps_to_its_time_and_says_what_it_left_out(cli, tmp_path):
     (data := tmp_path / "data.txt").write_text("10000\n11000\n01000\n11010\n10000\n01101\n")
     methods = ("--plugin", FAULTY, "--method", "hangs", "--method", "uniform")
-    outcome = cli("compare", data, *methods, "--max-seconds", 15, "--jobs", 2, "--out", tmp_path / "out")
+    hyperbench.compare(data, tmp_path / "warm", ["uniform"], jobs=2)  # starting and compiling count toward the limit
+    outcome = cli("compare", data, *methods, "--max-seconds", 4, "--jobs", 2, "--out", tmp_path / "out")
     assert outcome.status == 0 and "Left out to keep to the time limit: hangs." in outcome.out
     assert pd.read_csv(tmp_path / "out" / "runs.csv").status.tolist() == ["skipped", "ok"]
 

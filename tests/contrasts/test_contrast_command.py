@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import hyperbench
 from two_groups import independent, many, swapped
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TRAITS = ["A", "=B", "$C$", "D"]
 
 

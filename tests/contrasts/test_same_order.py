@@ -27,7 +27,7 @@ from hyperbench.observation.step import ByStep
 from hyperbench.observation.tree import OnTree
 from hyperbench.plugins import registry
 from hyperbench.report.contrast_findings import contrast_findings
-from support import ROOT, bits
+from support import ROOT, bits, slow
 from two_groups import clades, clones, independent, many, random_truth, seen_later, swapped
 
 THETA = np.array([[0.5, -1.0, 0.7], [1.2, -0.3, 0.0], [0.0, 0.9, -1.0]])
@@ -171,6 +171,7 @@ def test_a_groups_factors_are_its_ratios_of_rates():
     assert ratios - ratios[2:].mean() == pytest.approx(np.log([1 / 4, 4, 1, 1]), abs=0.35)
 
 
+@pytest.mark.slow
 def test_a_group_that_was_seen_later_does_not_differ():
     """The groups share their rates, and A is often lost. By chance these records lie near the 8% point of the null."""
     path = ROOT / "tests/inputs/fits/seen-later.csv"
@@ -225,16 +226,20 @@ def few_draws(monkeypatch):
 @pytest.mark.parametrize(
     "simulate",
     [
-        lambda seed: independent([random_truth(seed, 4)] * 2, "clock", False, seed),
-        lambda seed: independent([random_truth(seed, 4)] * 2, "step", True, seed),
+        pytest.param(lambda seed: independent([random_truth(seed, 4)] * 2, "clock", False, seed), id="alike"),
+        pytest.param(lambda seed: independent([random_truth(seed, 4)] * 2, "step", True, seed), id="further by step"),
         # Here a test within numbers of traits, with no allowance for the clock, finds a difference every time.
-        lambda seed: independent([Rates(np.diag(np.log([2, 1, 0.5, 0.2])))] * 2, "narrow times", True, seed, n=3000),
-        lambda seed: clades([swapped(4, 0.25)[0]] * 2, seed, n=100, loss_rate=0.3, pace=2),
-        lambda seed: seen_later([random_truth(seed, 3)] * 2, seed),
-        lambda seed: seen_later([random_truth(seed, 3)] * 2, seed, timed=False),
-        lambda seed: clones([random_truth(seed, 4)] * 2, seed, n=60),
+        slow(
+            lambda seed: independent(
+                [Rates(np.diag(np.log([2, 1, 0.5, 0.2])))] * 2, "narrow times", True, seed, n=3000
+            ),
+            id="further on a clock",
+        ),
+        pytest.param(lambda seed: clades([swapped(4, 0.25)[0]] * 2, seed, n=100, loss_rate=0.3, pace=2), id="clades"),
+        slow(lambda seed: seen_later([random_truth(seed, 3)] * 2, seed), id="seen later"),
+        slow(lambda seed: seen_later([random_truth(seed, 3)] * 2, seed, timed=False), id="seen later, no times"),
+        slow(lambda seed: clones([random_truth(seed, 4)] * 2, seed, n=60), id="clones"),
     ],
-    ids=["alike", "further by step", "further on a clock", "clades", "seen later", "seen later, no times", "clones"],
 )
 def test_the_same_order_is_seldom_rejected(simulate, few_draws):
     """Of 8 uniform p-values, 3 are below 0.05 once in 170 times."""
@@ -270,6 +275,7 @@ def test_a_trait_that_runs_in_clusters_is_no_difference():
     assert evidence_of(trial, 99)[0].p_value > 0.2
 
 
+@pytest.mark.slow
 def test_a_trait_that_is_often_lost_is_not_taken_for_errors():
     """Its gain rate decides its precedences, in the group that is seen four times as late too."""
     result = contrast_groups(

@@ -8,7 +8,7 @@ import pytest
 
 import hyperbench
 from hyperbench.fitting.run import timed
-from support import ROOT, snapshots
+from support import ROOT, slow, snapshots
 
 
 def test_a_fit_restores_gradual_underflow():
@@ -32,7 +32,7 @@ def run_a_kernel(folder, factor=2, before="", **environment):
     return subprocess.run(command, cwd=folder, env=given, text=True, stdout=subprocess.PIPE).stdout
 
 
-@pytest.mark.parametrize("mishap", ["1 / 0", "os._exit(1)"], ids=["a failed write", "a kill"])
+@pytest.mark.parametrize("mishap", [slow("1 / 0"), "os._exit(1)"], ids=["a failed write", "a kill"])
 def test_a_changed_kernel_never_runs_its_old_code(mishap, tmp_path):
     assert run_a_kernel(tmp_path, 2) == "42\n"
     spoil = f"import os, numba.core.caching; numba.core.caching.IndexDataCacheFile._save_data = lambda *_: {mishap}"
@@ -55,7 +55,7 @@ def test_a_kernel_compiles_where_no_cache_can_be_written(tmp_path):
     assert run_a_kernel(tmp_path, HOME=nowhere, XDG_CACHE_HOME=nowhere) == "42\n"
 
 
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize("pattern", ["*.nbi", slow("*.nbc")])
 def test_a_damaged_cache_is_compiled_again_and_mended(pattern, tmp_path):
     run_a_kernel(tmp_path)
     (damaged,) = (tmp_path / "__pycache__").rglob(pattern)

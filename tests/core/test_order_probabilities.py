@@ -40,7 +40,7 @@ from hyperbench.models.rates import DepartingRates
 from hyperbench.models.rules import parse_rules
 from hyperbench.observation import base, carriers
 from hyperbench.trellis.build import compile_records, exact_cost, path_orders
-from support import bits, snapshots
+from support import bits, slow, snapshots
 
 
 def every_pair(records):
@@ -146,9 +146,9 @@ def chain_of(kind):
     ("model", "on_clock", "hidden"),
     [
         ("rates", False, False),
-        ("rates", True, True),
+        slow("rates", True, True),
         ("table", False, False),
-        ("departing", True, False),
+        slow("departing", True, False),
         ("table", False, True),
     ],
 )

@@ -10,6 +10,7 @@ from hyperbench.io.options import ReadOptions
 from hyperbench_methods.uniform import Uniform
 from support import INPUTS
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 FIELD = INPUTS / "field"
 
 

@@ -11,7 +11,7 @@ from hyperbench import Refusal
 from hyperbench.data.orders import CloneTrees, count_orders
 from hyperbench.data.records import PartialOrders, Series, Snapshots, load_records
 from hyperbench.data.resampling import folds
-from support import bits
+from support import bits, of_clone_trees
 
 
 def trees(*individuals):
@@ -23,7 +23,7 @@ def trees(*individuals):
             rows += [
                 (-1 if up < 0 else first + up, [t in gained for t in "ABCD"], owner, number) for up, gained in tree
             ]
-    return PartialOrders.of_trees("ABCD", CloneTrees(*zip(*rows, strict=True)), len(individuals))
+    return of_clone_trees("ABCD", CloneTrees(*zip(*rows, strict=True)), len(individuals))
 
 
 def shown(records, record=0):

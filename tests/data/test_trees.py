@@ -7,6 +7,7 @@ from hyperbench import Refusal
 from hyperbench.data.resampling import folds
 from support import ordering
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TIPS = pd.DataFrame({"batch": list("ppqq"), "taxon": ["a 1", "b", "c", "d"], "A": [1, 1, 1, 0], "B": [1, 0, 0, 1]})
 EXPECTED = [("00", "01"), ("00", "10"), ("00", "10"), ("10", "11")]
 

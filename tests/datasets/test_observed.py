@@ -5,7 +5,7 @@ import pytest
 
 from hyperbench.data.orders import count_orders
 from hyperbench_datasets import observed
-from support import lacking
+from support import lacking, slow
 
 # Individuals and ordered pairs; two traits, and the individuals with either of them first.
 COUNTS = {
@@ -29,7 +29,7 @@ def load(dataset):
     return dataset.load(0).records
 
 
-@pytest.mark.parametrize("dataset", COUNTS)
+@pytest.mark.parametrize("dataset", [slow(dataset) if COUNTS[dataset][0] > 1000 else dataset for dataset in COUNTS])
 def test_counts(dataset):
     n_individuals, n_pairs, check = COUNTS[dataset]
     records = load(dataset())

@@ -13,7 +13,7 @@ from hyperbench.report.speed import growth
 from hyperbench.report.sweeps import Sweep
 from support import ROOT
 
-pytestmark = pytest.mark.usefixtures("in_process")
+pytestmark = pytest.mark.usefixtures("blank_figures", "in_process")
 
 
 def test_claims_get_computed_verdicts(tmp_path, monkeypatch, no_drawing):

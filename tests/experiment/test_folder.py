@@ -136,6 +136,7 @@ def test_without_links_old_and_new_are_never_seen_together(tmp_path, monkeypatch
     assert views and seen(path) == NEW | THEIRS
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_refit_and_a_report_are_whole_at_every_moment(tmp_path, monkeypatch):
     fit, report = tmp_path / "fit", shutil.copytree(ROOT / "tests/experiment/format-1", tmp_path / "report")
     start(fit)

@@ -13,7 +13,7 @@ import hyperbench
 from hyperbench import Estimate, Method, Rates, Refusal
 from hyperbench_methods.hyperhmm import HyperHMM
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("blank_figures", "no_figures")
 
 NOTEBOOK = """
 import functools

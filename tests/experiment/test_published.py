@@ -21,7 +21,6 @@ from hyperbench.report.evaluation import _headings
 from hyperbench.report.page import Page
 from support import ROOT, lacking
 
-pytestmark = pytest.mark.xdist_group("published")
 PLUGINS = (ROOT / "tests/experiment/cheap_plugins.py").read_text()
 COPY = "from hyperbench_methods.pairwise import Independent as _Base\n\n\nclass Copy(_Base):\n    pass\n"
 AWKWARD = r"=50% a_b \input{x}"

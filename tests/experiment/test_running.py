@@ -16,7 +16,7 @@ import hyperbench
 from support import FAULTY, ROOT
 
 NUMBERS = ["method", "dataset", "n_traits", "seed", "status", "log_likelihood", "iterations"]
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("blank_figures", "no_figures")
 
 
 def logged(tmp_path, n_seeds=14):
@@ -42,7 +42,9 @@ def stored(folder):
 
 
 def launch(tmp_path, *more, **options):
-    command = [sys.executable, "-m", "hyperbench", "run", "e.yaml", "--out", "out", "--allow-code", *more]
+    """The program, without its figures."""
+    code = "from hyperbench.report.page import Page; Page.figure = lambda *_: None; import hyperbench.__main__"
+    command = [sys.executable, "-c", code, "run", "e.yaml", "--out", "out", "--allow-code", *more]
     return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
@@ -115,6 +117,7 @@ def test_a_rerun_does_only_what_is_missing_changed_or_damaged(tmp_path, caplog):
     assert len(started(tmp_path)) == 5
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_loses_and_repeats_nothing(tmp_path):
     spec, rng, kept = logged(tmp_path), random.Random(0), {}
     for _ in range(3):
@@ -134,6 +137,7 @@ def test_sigkill_at_random_moments_loses_and_repeats_nothing(tmp_path):
     same_numbers(resumed, hyperbench.run(spec, tmp_path / "calm", allow_code=True))
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_and_repeats_nothing(tmp_path):
     spec = logged(tmp_path, 10)
     calm = hyperbench.run(spec, tmp_path / "calm", allow_code=True)
@@ -149,6 +153,7 @@ def test_a_full_disk_loses_and_repeats_nothing(tmp_path):
     assert kept.items() <= stored(tmp_path / "out").items() and len(started(tmp_path)) - before == 10 - len(kept)
 
 
+@pytest.mark.slow
 def test_two_processes_on_one_folder(tmp_path):
     logged(tmp_path, 6)
     processes = [launch(tmp_path), launch(tmp_path)]
@@ -171,13 +176,14 @@ def test_ctrl_c_stops_a_hung_kernel_and_stores_no_failure(tmp_path):
     assert process.returncode == 130 and none_left(workers) and not stored(tmp_path / "out")
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options, local_directory=str(tmp_path / "scratch")) as running:
+    with LocalCluster(**options, local_directory=str(tmp_path_factory.mktemp("scratch"))) as running:
         yield running
 
 
+@pytest.mark.slow
 def test_serial_jobs_and_dask_give_the_same_numbers(tmp_path, cluster):
     spec = {
         "seeds": [0, 1],
@@ -196,6 +202,7 @@ def test_serial_jobs_and_dask_give_the_same_numbers(tmp_path, cluster):
         assert other.runs.timing.str.contains("beside up to 1 other run").all()
 
 
+@pytest.mark.slow
 def test_dask_survives_a_killed_worker_and_keeps_time_outs(tmp_path, cluster):
     spec = {**logged(tmp_path), "timeout_seconds": 2}
     spec["methods"].append({"name": "hangs", "only": "single"})

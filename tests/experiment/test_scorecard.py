@@ -9,7 +9,6 @@ from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
 from hyperbench.wording import seconds
 
-pytestmark = pytest.mark.xdist_group("scorecard")
 PLUGINS = '''
 import numpy as np
 

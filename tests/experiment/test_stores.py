@@ -17,7 +17,6 @@ from hyperbench.report.page import Page
 from hyperbench.report.sweeps import find_method_sweeps
 from support import ROOT
 
-pytestmark = pytest.mark.xdist_group("stores")
 PLUGINS = (ROOT / "tests/experiment/cheap_plugins.py").read_text()
 EXPERIMENT = """# As it was typed.
 plugins: [cheap.py]

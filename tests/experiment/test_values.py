@@ -25,6 +25,7 @@ def plan(tmp_path):
     return make
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_unquoted_bits_are_a_state(tmp_path):
     claims = hyperbench.run(INPUTS / "fits/unquoted-bits.yaml", tmp_path).claims
     assert claims.verdict.tolist() == ["holds"]

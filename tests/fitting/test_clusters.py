@@ -23,6 +23,8 @@ from hyperbench.results.orders import orders_of
 from relatives import as_independent, clones, coverage, lineages, with_copies
 from support import snapshots
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def clustered(*clusters):
     """Each argument has the bit strings of one cluster."""

@@ -217,6 +217,7 @@ def test_plots_draw_on_the_given_axes():
 
 
 @pytest.mark.parametrize("name", ["glioblastoma", "tuberculosis-genes", "aml", "c4"])
+@pytest.mark.usefixtures("blank_figures")
 def test_wide_and_gappy_data_get_a_report(name, public, tmp_path):
     hyperbench.write_fit(hyperbench.fit(public(name), "hyperhmm", max_iterations=30), tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())

@@ -18,7 +18,7 @@ from hyperbench.likelihood.base import RateFamily
 from hyperbench.likelihood.exact import ExactLikelihood
 from hyperbench.plugins.registry import methods
 from hyperbench.results import intervals
-from support import INPUTS, ordering, snapshots
+from support import INPUTS, ordering, slow, snapshots
 
 
 def coverage(fit, truth):
@@ -26,7 +26,7 @@ def coverage(fit, truth):
     return ((fit.matrices["lower"] <= true) & (true <= fit.matrices["upper"]))[np.abs(true - 0.5) < 0.49].mean()
 
 
-@pytest.mark.parametrize(("sampling", "n_truths"), [("step", 4), ("clock", 20)])
+@pytest.mark.parametrize(("sampling", "n_truths"), [("step", 4), slow("clock", 20)])
 def test_its_intervals_hold_the_truth_on_many_records(sampling, n_truths):
     truths = {"n_traits": 6, "base_rates": "even", "base_spread": 2, "sampling": sampling}
     data = [hyperbench.simulate("random-pairwise", n_records=20_000, seed=seed, **truths) for seed in range(n_truths)]

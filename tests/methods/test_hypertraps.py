@@ -11,7 +11,7 @@ from hyperbench.metrics import SpuriousFlux
 from hyperbench.plugins import registry
 from hyperbench_methods.hypertraps.moves import SampledPosterior, landmarks
 from hyperbench_methods.hypertraps.run import Ensemble, Monitor, PaperRule, Run
-from support import REFERENCE, ordering, snapshots
+from support import REFERENCE, ordering, slow, snapshots
 
 GAUSSIAN = {"kernel": "gaussian", "sigma": 0.75}
 
@@ -20,8 +20,8 @@ GAUSSIAN = {"kernel": "gaussian", "sigma": 0.75}
     "settings",
     [
         {"max_iterations": 2000},
-        {"likelihood": "sampled", "max_iterations": 2500},
-        {**GAUSSIAN, "max_iterations": 12_000},
+        slow({"likelihood": "sampled", "max_iterations": 2500}),
+        slow({**GAUSSIAN, "max_iterations": 12_000}),
     ],
 )
 def test_it_matches_long_metropolis_chains(settings):
@@ -32,7 +32,12 @@ def test_it_matches_long_metropolis_chains(settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"likelihood": "sampled"}, {"likelihood": "sampled", "kernel": "gaussian", "sigma": 4, "paths": 2}]
+    "settings",
+    [
+        {},
+        slow({"likelihood": "sampled"}),
+        slow({"likelihood": "sampled", "kernel": "gaussian", "sigma": 4, "paths": 2}),
+    ],
 )
 def test_it_matches_a_posterior_by_quadrature(settings):
     """With two traits, P(1 first) = expit(d) for d = θ11 - θ22, whose prior is a triangle."""
@@ -109,6 +114,7 @@ def test_a_rare_mode_gets_a_landmark():
     assert found.shares.sum() == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_it_tempers_walkers_that_stay_apart():
     records = hyperbench.simulate("logic", n_records=20_000).records
     fits = [hyperbench.fit(records, "hypertraps", max_iterations=330, temper=how).summary for how in ("auto", "never")]
@@ -188,6 +194,7 @@ def test_it_sees_through_gaps_and_noise():
         hyperbench.fit(records, "hypertraps", likelihood="sampled", kernel="gaussian")
 
 
+@pytest.mark.slow
 def test_sampled_paths_give_the_same_posterior_through_gaps_and_noise():
     records = hyperbench.simulate("random-pairwise", n_traits=3, n_records=25, missing=0.2, noise=0.04).records
     settings = {"false_negative": 0.05, "max_iterations": 1500}

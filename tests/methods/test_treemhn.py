@@ -8,9 +8,9 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import hyperbench
-from hyperbench import CloneTrees, PartialOrders, Refusal
+from hyperbench import CloneTrees, Refusal
 from hyperbench_methods.treemhn import CloneTreeLikelihood, TreeMHN
-from support import ROOT
+from support import ROOT, of_clone_trees
 
 THETA = np.array([[0.5, -1.0, 0.7], [1.2, -0.3, 0.0], [0.0, 0.9, -1.0]])
 
@@ -25,7 +25,7 @@ def cohort(*individuals, traits="ABC"):
                 above, _, gains = path.rpartition(" ")
                 place[path] = len(rows)
                 rows.append((place[above], [trait in gains for trait in traits], owner, number))
-    return PartialOrders.of_trees(traits, CloneTrees(*map(np.array, zip(*rows, strict=True))), len(individuals))
+    return of_clone_trees(traits, CloneTrees(*map(np.array, zip(*rows, strict=True))), len(individuals))
 
 
 def every_tree():
@@ -126,4 +126,4 @@ def test_other_records_and_huge_trees_are_refused():
         hyperbench.fit(cohort([["A"]], [["B"]]).without_order(), TreeMHN())
     line = CloneTrees(np.arange(101) - 1, np.eye(101, dtype=bool), *np.zeros((2, 101), int))
     with pytest.raises(Refusal, match="101 mutations"):
-        hyperbench.fit(PartialOrders.of_trees([f"t{j}" for j in range(101)], line, 1), TreeMHN())
+        hyperbench.fit(of_clone_trees([f"t{j}" for j in range(101)], line, 1), TreeMHN())

@@ -13,6 +13,7 @@ from hyperbench.inference.cross_validation import cross_validate
 from hyperbench.plugins import conformance, registry
 from support import INPUTS
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 OWN = Path(__file__).with_name("own_plugins.py")
 
 

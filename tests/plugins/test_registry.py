@@ -7,12 +7,12 @@ import pytest
 from hyperbench.errors import BrokenPlugin
 from hyperbench.plugins import registry
 from hyperbench.plugins.conformance import check_method
-from support import FAULTY, ROOT
+from support import FAULTY, ROOT, slow
 
 BUILT_IN = sorted(set(registry.methods.installed()) - {"program", "hyperhmm-cpp"})
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [slow(name) if name == "hypertraps" else name for name in BUILT_IN])
 def test_built_in_methods_conform(name):
     method = registry.methods.create(name, {"max_iterations": 250} if name == "hypertraps" else {})
     outcomes = dict(check_method(method))

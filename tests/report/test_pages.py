@@ -9,10 +9,11 @@ from matplotlib.text import Text
 
 import hyperbench
 from browser import browser
+from hyperbench.experiment.document import bundled
 from hyperbench.report import page
 from hyperbench.report.figures import curves, style
 from hyperbench.report.figures import files as figure_files
-from support import ROOT
+from support import ROOT, slow
 
 # Opens every fold, and lists what overlaps or sticks out.
 PROBE = """(() => {
@@ -52,17 +53,13 @@ def label_problems(figure):
     return cut + [(a, b) for (a, one), (b, other) in itertools.combinations(drawn, 2) if one.overlaps(other)]
 
 
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    """A fit with 20 long names and an experiment with every section; and each figure's faulty labels."""
-    folder, problems, lay_out = tmp_path_factory.mktemp("reports"), [], figure_files.lay_out
-
-    def checked(figure):
-        lay_out(figure)
-        problems.append(label_problems(figure))
-
+def a_fit_with_long_names(folder):
     states = np.random.default_rng(0).random((30, 20)) < np.linspace(0.5, 0.02, 20)
     frame = pd.DataFrame(states, columns=[f"Resistance to antimicrobial compound {j}" for j in range(20)])
+    hyperbench.write_fit(hyperbench.fit(frame, "pairwise", penalty=3, bootstrap=2), folder)
+
+
+def an_experiment_with_every_section(folder):
     spec = {
         "folds": 2,
         "datasets": [{"name": "double", "n_traits": [3, 4, 5, 6], "n_records": 40}, "tcga-lung"],
@@ -74,26 +71,29 @@ def reports(tmp_path_factory):
         ],
         "show": ["tcga-lung"],
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(figure_files, "lay_out", checked)
-        hyperbench.write_fit(hyperbench.fit(frame, "pairwise", penalty=3, bootstrap=2), folder / "fit")
-        hyperbench.run(spec, folder / "run")
-    return folder, problems
+    hyperbench.run(spec, folder)
 
 
-@pytest.mark.xdist_group("pages")
-def test_no_label_overlaps_or_is_cut_off(reports):
-    folder, problems = reports
-    assert {path.stem for path in (folder / "fit/figures").glob("*.svg")} >= {
-        "ordering",
-        "flux",
-        "follows",
-        "data",
-        "precedence",
-        "trace",
-    }
-    assert {path.stem for path in (folder / "run/figures").glob("*.png")} >= {"critical-difference", "truth-by-setting"}
-    assert len(problems) == len([*folder.glob("*/figures/*.png")]) and not any(problems), problems
+@pytest.mark.parametrize(
+    ("write", "figures", "n_scripts"),
+    [
+        (a_fit_with_long_names, {"ordering", "flux", "follows", "data", "precedence", "trace"}, 0),
+        slow(an_experiment_with_every_section, {"critical-difference", "truth-by-setting"}, 1),
+    ],
+)
+def test_nothing_overlaps_or_is_cut_off(write, figures, n_scripts, tab, tmp_path, monkeypatch):
+    problems, lay_out = [], figure_files.lay_out
+
+    def checked(figure):
+        lay_out(figure)
+        problems.append(label_problems(figure))
+
+    monkeypatch.setattr(figure_files, "lay_out", checked)
+    write(tmp_path)
+    for ending in ("png", "svg"):
+        drawn = {path.stem for path in tmp_path.glob(f"figures/*.{ending}")}
+        assert drawn >= figures and len(problems) == len(drawn) and not any(problems), problems
+    check_in_browser(tab, tmp_path / "report.html", n_scripts)
 
 
 @pytest.mark.parametrize("n_methods", [2, 16, 30])
@@ -111,19 +111,23 @@ def tab(tmp_path_factory):
         yield opened
 
 
-@pytest.mark.xdist_group("pages")
-def test_pages_in_a_browser(reports, tab):
+def check_in_browser(tab, path, most_scripts):
     """A new report loads nothing, and a published one only its figures."""
-    for path in [*reports[0].glob("*/report.html"), *ROOT.glob("reports/*/report.html")]:
-        tab.open(path)
-        allowed = ("data:", path.as_uri(), *[(path.parent / "figures").as_uri()] * path.is_relative_to(ROOT))
-        requests = [sent["request"]["url"] for sent in tab.said("Network.requestWillBeSent")]
-        assert path.as_uri() in requests and all(url.startswith(allowed) for url in requests), path
-        assert tab.value("document.scripts.length") <= (path.parent.name != "fit")
-        for width in (1280, 380):
-            tab.resize(width)
-            assert tab.value(PROBE) == [], (path, width)
-        assert tab.said("Log.entryAdded") == tab.said("Runtime.exceptionThrown") == [], path
+    tab.open(path)
+    allowed = ("data:", path.as_uri(), *[(path.parent / "figures").as_uri()] * path.is_relative_to(ROOT))
+    requests = [sent["request"]["url"] for sent in tab.said("Network.requestWillBeSent")]
+    assert path.as_uri() in requests and all(url.startswith(allowed) for url in requests), path
+    assert tab.value("document.scripts.length") <= most_scripts
+    for width in (1280, 380):
+        tab.resize(width)
+        assert tab.value(PROBE) == [], (path, width)
+    assert tab.said("Log.entryAdded") == tab.said("Runtime.exceptionThrown") == [], path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", bundled())
+def test_the_published_pages_in_a_browser(name, tab):
+    check_in_browser(tab, ROOT / "reports" / name / "report.html", 1)
 
 
 def opened(tab, report, folder):
@@ -133,7 +137,6 @@ def opened(tab, report, folder):
     tab.open(folder / "report.html")
 
 
-@pytest.mark.xdist_group("pages")
 def test_tables_sort_by_value_from_the_keyboard(tab, tmp_path):
     ascending = {
         "score": ["-inf", "-10.5 (worse)", "-2.25 (best)", "1e-05", "under 0.001", "0.001 ± 0.2", "9", "1,200", "inf"],
@@ -159,7 +162,6 @@ def test_tables_sort_by_value_from_the_keyboard(tab, tmp_path):
             assert tab.value("document.activeElement.parentNode.getAttribute('aria-sort')") == direction
 
 
-@pytest.mark.xdist_group("pages")
 def test_details_open_from_the_keyboard_and_stay_out_of_the_markdown(tab, tmp_path):
     report, hostile = page.Page("t", sortable=True, linked=True), "<script>document.title = 'run'</script>"
     with report.details(hostile):

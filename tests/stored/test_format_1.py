@@ -11,6 +11,7 @@ import pytest
 import hyperbench
 from hyperbench import tables
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 FOLDER = Path(__file__).parent / "format-1"
 NUMBERS = json.loads((FOLDER / "numbers.json").read_text())
 # That release decoded these by step and with the members' rows averaged, whatever the model was.

@@ -11,6 +11,7 @@ import pytest
 import hyperbench
 from hyperbench import tables
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 FOLDER = Path(__file__).parent / "format-2"
 NUMBERS = json.loads((FOLDER / "numbers.json").read_text())
 

@@ -77,6 +77,7 @@ def test_one_event_supports_no_order():
     assert not tables.orders(fit).supported.any() and fit.matrices["sd"].min() > 0.05
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_one_loss_in_a_clone_is_not_29_gains(cli, tmp_path):
     data = [FITS / "one-loss.csv", "--tree", FITS / "clone.nwk", "--out", tmp_path / "fit"]
     assert cli("fit", *data).status == 0

@@ -38,6 +38,7 @@ def test_a_chain_on_a_relaxed_clock_has_the_exact_routes_posterior():
     assert covariances == pytest.approx(-1, abs=0.3) and covariances.mean() == pytest.approx(-1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_most_chosen_tips_are_sampled_once_they_have_enough_traits():
     """Against dense sums, with Stein's identity for the clock and the rates from their numerical slopes."""
     states = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1], [1, -1, 0], [1, 0, 0], [1, 1, 0]])

@@ -13,7 +13,7 @@ from hyperbench.errors import TooLarge
 from hyperbench.models.rates import DepartingRates
 from hyperbench.observation import base
 from hyperbench.plugins.registry import methods
-from support import INPUTS, ordering
+from support import INPUTS, ordering, slow
 
 HEAVY = INPUTS / "fits" / "one-heavy-record.csv"
 BLOCKS = INPUTS / "fits" / "identical-blocks.csv"
@@ -28,8 +28,10 @@ def distance(a, b):
     ("method", "data", "settings"),
     [
         ("pairwise", SPOILT, {"penalty": 3, "false_negative": 0.05}),
-        ("pairwise", {"kind": "series", "missing": 0.1}, {"penalty": 3}),
-        ("pairwise", SPOILT, {"penalty": 3, "estimate_errors": True, "constraints": "2 needs 1; start -> 1, 3, 4, 5"}),
+        slow("pairwise", {"kind": "series", "missing": 0.1}, {"penalty": 3}),
+        slow(
+            "pairwise", SPOILT, {"penalty": 3, "estimate_errors": True, "constraints": "2 needs 1; start -> 1, 3, 4, 5"}
+        ),
         ("independent", {"kind": "pairs"}, {}),
         ("mhn", {"sampling": "clock", "seed": 1}, {"penalty": 0.01}),  # the lasso has several minima at seed 0
         ("omhn", {"sampling": "clock", "seed": 1}, {"penalty": 0.01}),
@@ -78,7 +80,9 @@ def within_blocks(size):
     return (np.kron(np.eye(2), np.ones((size, size))) - np.eye(2 * size)).astype(bool)
 
 
-@pytest.mark.parametrize(("method", "penalty"), [("auto", 1), ("pairwise", 0.1), ("mhn", 0.001), ("omhn", 0.001)])
+@pytest.mark.parametrize(
+    ("method", "penalty"), [("auto", 1), slow("pairwise", 0.1), ("mhn", 0.001), slow("omhn", 0.001)]
+)
 def test_identical_columns_have_no_order(method, penalty):
     settings = {"sampling": "step"} if method == "auto" else {}
     fit = hyperbench.fit(BLOCKS, method, likelihood="sampled", penalty=penalty, max_iterations=400, **settings)
@@ -88,6 +92,7 @@ def test_identical_columns_have_no_order(method, penalty):
     assert_estimates_lie_in_their_intervals(fit)
 
 
+@pytest.mark.slow
 def test_intervals_span_the_modes_of_nearly_identical_columns():
     """Each column differs from the rest of its block in one record, so no symmetry can be used."""
     states = np.repeat([[0, 0], [1, 0], [1, 1]], [50, 100, 100], axis=0).repeat(6, axis=1)
@@ -117,6 +122,7 @@ def test_threads_do_not_change_a_fit(method, settings):
     assert all((one.matrices[name] == two.matrices[name]).all() for name in one.matrices)
 
 
+@pytest.mark.slow
 def test_a_wide_fit_with_gaps_finds_the_order_and_the_unknown_values():
     given = {"n_traits": 24, "n_records": 300, "influences_per_trait": 2, "base_spread": 1.5}
     (records, truth), whole = (hyperbench.simulate("random-pairwise", missing=share, **given) for share in (0.1, 0))
