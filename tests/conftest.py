@@ -25,6 +25,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # every core is busy, and a BLAS thread
 gc.set_threshold(300_000)  # as in the program
 
 
+def pytest_collection_modifyitems(items):
+    """The readers need few kernels, so one core starts on them while the other compiles what both will need."""
+    items.sort(key=lambda item: item.path.parent.name != "data")
+
+
 def pytest_collection_finish():
     gc.freeze()
 

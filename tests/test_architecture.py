@@ -1,4 +1,5 @@
 import ast
+from functools import cache
 from graphlib import TopologicalSorter
 
 from support import ROOT
@@ -9,8 +10,17 @@ observation models simulation likelihood plugins inference metrics results fitti
 contrasts tables experiment report plot api cli"""
 
 
+@cache
+def nodes(path):
+    return [
+        node
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.Constant)
+    ]
+
+
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in nodes(path):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
@@ -34,7 +44,7 @@ def test_the_framework_names_no_method():
 
     names = set(methods.installed()) - {"program", "auto"}  # these two are also plain words
     for path in (ROOT / "hyperbench").rglob("*.py"):
-        texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
+        texts = {node.value for node in nodes(path) if isinstance(node, ast.Constant)}
         if path.name not in ("run.py", "observed.py", "score.py", "format_1.py") and "formats" not in path.parts:
             assert not names & texts, path
 

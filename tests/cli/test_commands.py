@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import hyperbench
-from support import INPUTS
+from support import INPUTS, slow
 
 FIT = ("fit", INPUTS / "clean.csv", "--method", "hyperhmm", "--out")
 
@@ -30,7 +30,7 @@ def test_a_second_fit_compiles_nothing(tmp_path, cli):
     assert "data loaded" in log and "data saved" not in log
 
 
-@pytest.mark.parametrize(("options", "spared"), [([], "seaborn"), (["--no-report"], "matplotlib")])
+@pytest.mark.parametrize(("options", "spared"), [slow([], "seaborn"), (["--no-report"], "matplotlib")])
 def test_a_fit_imports_only_what_it_needs(options, spared, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "hyperbench", *FIT, tmp_path, *options]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -28,6 +28,7 @@ def test_a_piped_command_writes_plain_lines(cli, tmp_path, monkeypatch):
     assert "Writing the results: 1 s so far" in outcome.err.splitlines()
 
 
+@pytest.mark.slow
 def test_compare_keeps_to_its_time_and_says_what_it_left_out(cli, tmp_path):
     (data := tmp_path / "data.txt").write_text("10000\n11000\n01000\n11010\n10000\n01101\n")
     methods = ("--plugin", FAULTY, "--method", "hangs", "--method", "uniform")

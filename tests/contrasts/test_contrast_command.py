@@ -126,6 +126,7 @@ def test_orders_that_only_several_samples_show():
     assert "27 of 30 and in 3 of 30" in result.findings[1]
 
 
+@pytest.mark.slow
 def test_many_groups_borrow_and_the_odd_one_stands_out(tmp_path):
     (usual, other), out = swapped(4), tmp_path / "out"
     records = many([other] + [usual] * 23, [60] + [12] * 3 + [70] * 20, 0)

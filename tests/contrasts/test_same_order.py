@@ -226,7 +226,7 @@ def few_draws(monkeypatch):
 @pytest.mark.parametrize(
     "simulate",
     [
-        pytest.param(lambda seed: independent([random_truth(seed, 4)] * 2, "clock", False, seed), id="alike"),
+        slow(lambda seed: independent([random_truth(seed, 4)] * 2, "clock", False, seed), id="alike"),
         pytest.param(lambda seed: independent([random_truth(seed, 4)] * 2, "step", True, seed), id="further by step"),
         # Here a test within numbers of traits, with no allowance for the clock, finds a difference every time.
         slow(
@@ -235,7 +235,7 @@ def few_draws(monkeypatch):
             ),
             id="further on a clock",
         ),
-        pytest.param(lambda seed: clades([swapped(4, 0.25)[0]] * 2, seed, n=100, loss_rate=0.3, pace=2), id="clades"),
+        slow(lambda seed: clades([swapped(4, 0.25)[0]] * 2, seed, n=100, loss_rate=0.3, pace=2), id="clades"),
         slow(lambda seed: seen_later([random_truth(seed, 3)] * 2, seed), id="seen later"),
         slow(lambda seed: seen_later([random_truth(seed, 3)] * 2, seed, timed=False), id="seen later, no times"),
         slow(lambda seed: clones([random_truth(seed, 4)] * 2, seed, n=60), id="clones"),

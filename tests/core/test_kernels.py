@@ -40,6 +40,7 @@ def test_a_changed_kernel_never_runs_its_old_code(mishap, tmp_path):
     assert run_a_kernel(tmp_path, 3) == "63\n"
 
 
+@pytest.mark.slow
 def test_a_change_in_a_shared_kernel_file_gives_another_cache(tmp_path):
     shutil.copytree(ROOT / "hyperbench", tmp_path / "hyperbench", ignore=shutil.ignore_patterns("__pycache__"))
     run_a_kernel(tmp_path)

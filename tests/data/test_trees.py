@@ -65,6 +65,7 @@ def test_several_trees_are_fitted_one_by_one(read, tmp_path):
     assert len(hyperbench.load(tmp_path / "out").records.other_trees) == 1
 
 
+@pytest.mark.slow
 def test_a_ladder_of_100_000_tips(read):
     n = 100_000
     table = pd.DataFrame({"taxon": [f"t{i}" for i in range(n)], "A": np.arange(n) < 1000, "B": np.arange(n) < 10})

@@ -160,6 +160,7 @@ def test_a_committed_report_can_be_replaced(tmp_path):
     assert seen(path) == NEW
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_is_refused_or_harmless(tmp_path):
     archive.encode({"a": 1}, {"first": np.arange(3.0), "large": np.zeros(600), "last": np.eye(2)})(file := io.BytesIO())
     content = file.getvalue()

@@ -100,6 +100,7 @@ def test_compare_takes_instances_and_a_single_name(tmp_path):
     assert hyperbench.compare(["10"] * 6, tmp_path, "uniform", folds=2).runs.method.tolist() == ["uniform"]
 
 
+@pytest.mark.slow
 def test_run_sends_a_notebooks_class_to_dask(tmp_path):
     mine = cell(NOTEBOOK)["Mine"]
     methods = [mine(), {"name": mine(), "label": "swept", "strength": np.array([2, 3]), "only": "logic"}]

@@ -71,6 +71,7 @@ def same_numbers(a, b):
     pd.testing.assert_frame_equal(a.agreement, b.agreement, check_exact=True)
 
 
+@pytest.mark.slow
 def test_each_fault_costs_only_its_own_run(tmp_path, cli):
     spec = {
         "timeout_seconds": 1,

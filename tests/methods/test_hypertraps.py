@@ -55,6 +55,7 @@ def test_it_matches_a_posterior_by_quadrature(settings):
     assert np.abs(free).max() < 10 and free.std() == pytest.approx(20 / 12**0.5, rel=0.08)
 
 
+@pytest.mark.slow
 def test_tempering_keeps_the_posterior():
     """As above, with so many records that a hotter walker's spread would be half as much again."""
     d = np.linspace(-20, 20, 20_001)

@@ -46,6 +46,7 @@ def test_a_failure_shows_the_programs_words(tmp_path):
         hyperbench.fit(DATA, "program", command=[script(tmp_path, "sys.exit('out of cheese')")])
 
 
+@pytest.mark.slow
 def test_a_time_out_kills_what_the_program_started(tmp_path):
     path = script(
         tmp_path,

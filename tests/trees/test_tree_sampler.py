@@ -16,6 +16,7 @@ from hyperbench.observation.relaxed_clock import RelaxedClock
 from hyperbench.observation.tree import OnTree
 from hyperbench.observation.tree_sampler import HistorySampler, gates_of
 from hyperbench_methods.mk.gibbs import shift
+from support import slow
 
 THETA = np.array([[-0.3, 1.5, -1], [0.8, -1, 1.2], [-1.5, 0.5, 0.2]])
 LOSSES = np.array([0.5, 0.2, 1.0])
@@ -41,7 +42,7 @@ STRICT = ["tree", "star", "irreversible", "constrained", "series", "no influence
 RELAXED = ["relaxed", "relaxed star", "relaxed irreversible", "relaxed no influence", "relaxed constrained"]
 
 
-@pytest.mark.parametrize("case", STRICT + RELAXED)
+@pytest.mark.parametrize("case", [slow(case) if "constrained" in case else case for case in STRICT + RELAXED])
 def test_sampled_histories_agree_with_the_exact_sums(case, monkeypatch):
     rng = np.random.default_rng(1)
     records = dense.random_tree(rng, 16, 3)

@@ -76,6 +76,7 @@ def test_most_chosen_tips_are_sampled_once_they_have_enough_traits():
 @pytest.mark.parametrize(
     ("settings", "relaxed", "reversible"), [({"burst_shape": 0.2}, True, False), ({"loss_rate": 1.5}, False, True)]
 )
+@pytest.mark.slow
 def test_the_default_finds_bursts_or_losses_past_ten_traits(settings, relaxed, reversible):
     records, truth = simulated(11, 500, **settings)
     fit = hyperbench.fit(records, draws=0, max_iterations=24)

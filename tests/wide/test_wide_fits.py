@@ -33,8 +33,8 @@ def distance(a, b):
             "pairwise", SPOILT, {"penalty": 3, "estimate_errors": True, "constraints": "2 needs 1; start -> 1, 3, 4, 5"}
         ),
         ("independent", {"kind": "pairs"}, {}),
-        ("mhn", {"sampling": "clock", "seed": 1}, {"penalty": 0.01}),  # the lasso has several minima at seed 0
-        ("omhn", {"sampling": "clock", "seed": 1}, {"penalty": 0.01}),
+        slow("mhn", {"sampling": "clock", "seed": 1}, {"penalty": 0.01}),  # the lasso has several minima at seed 0
+        slow("omhn", {"sampling": "clock", "seed": 1}, {"penalty": 0.01}),
         (
             "auto",
             {"sampling": "clock", **SPOILT},
@@ -106,7 +106,11 @@ def test_intervals_span_the_modes_of_nearly_identical_columns():
 
 @pytest.mark.parametrize(
     ("method", "settings"),
-    [("pairwise", {"penalty": 1}), ("hypertraps", {}), ("hypertraps", {"kernel": "gaussian", "sigma": 1, "paths": 4})],
+    [
+        ("pairwise", {"penalty": 1}),
+        ("hypertraps", {}),
+        slow("hypertraps", {"kernel": "gaussian", "sigma": 1, "paths": 4}),
+    ],
 )
 def test_observed_orders_order_identical_columns(method, settings):
     """Every record has both traits, and in 15 of the 20 the first came first."""
@@ -116,7 +120,7 @@ def test_observed_orders_order_identical_columns(method, settings):
     assert method.fit(records, Context()).dynamics.precedence().values[0, 1] == pytest.approx(0.75, abs=0.06)
 
 
-@pytest.mark.parametrize(("method", "settings"), [("pairwise", {"penalty": 3}), ("auto", {})])
+@pytest.mark.parametrize(("method", "settings"), [("pairwise", {"penalty": 3}), slow("auto", {})])
 def test_threads_do_not_change_a_fit(method, settings):
     one, two = (hyperbench.fit(HEAVY, method, max_iterations=60, draws=8, jobs=n, **settings) for n in (1, 2))
     assert all((one.matrices[name] == two.matrices[name]).all() for name in one.matrices)
