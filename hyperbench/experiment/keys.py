@@ -40,7 +40,7 @@ _NOT_FITTING = (
     *("report/", "cli/", "api/", "plot.py", "io/folder.py", *_METRICS),
     *(
         f"experiment/{name}.py"
-        for name in ("observed", "results", "ranking", "merge", "published", "publishing", "suites")
+        for name in ("observed", "results", "ranking", "merge", "probe", "published", "publishing", "suites")
     ),
 )
 # From Python 3.14 a class works out its annotations in a function, which holds the class's whole namespace.

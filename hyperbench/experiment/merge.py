@@ -151,9 +151,12 @@ class Merged:
         """The merged results, if `is_published`."""
         scorings = [source.manifest["scoring"] for source in self.sources]
         scored = {name: any(scoring["of"][name] for scoring in scorings) for name in ("held_out", "orders")}
-        metrics = distinct(name for scoring in scorings for name in scoring["of"]["metrics"])
+        listed = {
+            part: distinct(name for scoring in scorings for name in scoring["of"].get(part, ()))
+            for part in ("metrics", "forms")
+        }
         probe = {name: values for scoring in scorings for name, values in scoring["probe"].items()}
-        manifest = self._manifest() | {"scoring": {"of": {"metrics": metrics, **scored}, "probe": probe}}
+        manifest = self._manifest() | {"scoring": {"of": listed | scored, "probe": probe}}
         return Published.of(folder, manifest, {key: source.result(key) for key, source in self._holders.items()})
 
     def write(self, store: Store) -> None:

@@ -75,7 +75,7 @@ class Observed:
 
 
 class _Run(NamedTuple):
-    """One method's `_tally` in one setting, on one draw of a dataset with one seed's folds."""
+    """One method's `tally_of` in one setting, on one draw of a dataset with one seed's folds."""
 
     data: str
     tally: dict[str, Array]
@@ -111,7 +111,7 @@ def _by_individual(predicted: dict[str, Array], records: Records, measure: str) 
     return np.asarray(totals[:, totals[0] > 0])
 
 
-def _tally(predicted: dict[str, Array], records: Records) -> dict[str, Array]:
+def tally_of(predicted: dict[str, Array], records: Records) -> dict[str, Array]:
     """All that the tables need of one run's predictions in one setting, so that they need no records.
 
     `orders` and `next` are from `_by_individual`, and `n_orders` and `n_next` count their individuals. The rest are by
@@ -130,7 +130,7 @@ def _tally(predicted: dict[str, Array], records: Records) -> dict[str, Array]:
 
 
 def tallies(results: Results, runs: pd.DataFrame) -> dict[str, dict[str, Array]]:
-    """By key, for each run that was scored on observed orders: SETTING.NAME of its `_tally`, and CONTROL.NAME."""
+    """By key, for each run that was scored on observed orders: SETTING.NAME of its `tally_of`, and CONTROL.NAME."""
     runs = runs[["saw_orders" in results.values[key] for key in runs.key]]
     if results.is_published:
         return {key: kept for key in runs.key if (kept := section(results.result(key).arrays, TALLY))}
@@ -142,12 +142,12 @@ def tallies(results: Results, runs: pd.DataFrame) -> dict[str, dict[str, Array]]
             continue
         controls: dict[str, Array] = {}
         for name in CONTROLS:
-            controls |= prefixed(name, _tally(_control(name, records, results.manifest["folds"], int(seed)), records))
+            controls |= prefixed(name, tally_of(_control(name, records, results.manifest["folds"], int(seed)), records))
         for key in same_folds.key:
             by_key[key] = dict(controls)
             for setting in SETTINGS:
                 if "orders" in (predicted := section(results.result(key).arrays, setting)):
-                    by_key[key] |= prefixed(setting, _tally(predicted, records))
+                    by_key[key] |= prefixed(setting, tally_of(predicted, records))
     return by_key
 
 

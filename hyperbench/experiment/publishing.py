@@ -10,27 +10,20 @@ from typing import Any
 import numpy as np
 
 from hyperbench.arrays import Array, evenly, groups, prefixed, section
-from hyperbench.data.records import PartialOrders, Records, numbered_traits
 from hyperbench.errors import Refusal
 from hyperbench.experiment import claims, observed
-from hyperbench.experiment.order_scores import fold_predictions
+from hyperbench.experiment.probe import fixed_scores, forms_of
 from hyperbench.experiment.published import Published
 from hyperbench.experiment.ranking import TO_THE_TRUTH, impossible_counts
 from hyperbench.experiment.results import MOST_GRAPH_TRAITS, Results
 from hyperbench.experiment.task import Result
-from hyperbench.inference.cross_validation import cross_validate, experiment_folds
-from hyperbench.metrics import has_failed, score_all
-from hyperbench.models.dynamics import Chain
 from hyperbench.models.paths import heaviest_edges
-from hyperbench.models.rates import Rates
-from hyperbench.observation.clock import OnClock
-from hyperbench.plugins.contracts import Context, Estimate, Method
-from hyperbench.plugins.metric import Subject
 
 LEAST_IN_BATCH = 3  # individuals, or clusters of relatives: with two, either could work out the other's score
 # With 100 batches a standard error is known to 7%. A simulation's error comes mostly from its seeds, so it needs fewer.
 _MOST_BATCHES, _MOST_SIMULATED_BATCHES = 100, 20
 _TRACE_POINTS, _EDGES_IN_STEP = 30, 40
+_MOST_BETWEEN_RUNS = 5000  # scores, which grow with the square of the number of methods
 _ORDERING, _INFLUENCE = ("ordering", "sd"), ("influence", "influence_lower", "influence_upper")
 _NESTED_IN_FIT = ("settings", "diagnostics", "machine", "uncertainty")
 
@@ -103,12 +96,14 @@ def _values(values: Mapping[str, Any], is_drawn: bool) -> dict[str, Any]:
 
 
 def _metric_scores(results: Results) -> dict[str, dict[str, list[Any]]]:
-    """By a run's key, and then "truth" or the other run's key. Between runs, only what a report shows is kept."""
+    """By a run's key, and then "truth" or the other run's key. Of many between runs, only those shown are kept."""
     runs, rows = results.runs, results.agreement
     keys = dict(zip(zip(runs.case, runs.seed, runs.method, strict=True), runs.key, strict=True))
     shown = {TO_THE_TRUTH, *(quantity.metric for quantity in claims.quantities(results))}
     scores: dict[str, dict[str, dict[str, Any]]] = {}
-    for row in rows[(rows.method_b == "truth") | rows.metric.isin(shown)].itertuples():
+    if (between := rows.method_b != "truth").sum() > _MOST_BETWEEN_RUNS:
+        rows = rows[~between | rows.metric.isin(shown)]
+    for row in rows.itertuples():
         other = keys.get((row.case, row.seed, row.method_b), "truth")
         # As text, since JSON has no infinity.
         score = {"metric": row.metric, "value": str(row.value), "error": str(row.error), "note": row.note}
@@ -116,49 +111,16 @@ def _metric_scores(results: Results) -> dict[str, dict[str, list[Any]]]:
     return {key: {other: [*by_metric.values()] for other, by_metric in pairs.items()} for key, pairs in scores.items()}
 
 
-class _Fixed(Method):
-    """It gives one model, whatever the records."""
-
-    pace: float = 1
-    on_clock: bool = False
-
-    @property
-    def model(self) -> Chain:
-        rates = Rates(1.5 * np.sin(np.arange(16.0) * self.pace).reshape(4, 4))
-        return rates.observed(OnClock()) if self.on_clock else rates
-
-    def fit(self, records: Records, context: Context) -> Estimate:
-        return Estimate(self.model)
-
-
-def scoring_probe(metrics: Iterable[str], held_out: bool, orders: bool) -> dict[str, list[float]]:
-    """What this code makes of fixed models and records. Unlike a hash of the code, it changes only if the scores do."""
-    states = (np.arange(24)[:, None] * 5 % 14 + 1) >> np.arange(4) & 1
-    pairs = [[record, 0, 1] if record % 3 else [record, 1, 0] for record in np.flatnonzero(states[:, :2].all(axis=1))]
-    snapshots = (ordered := PartialOrders(numbered_traits(4), states, np.array(pairs))).without_order()
-    methods = _Fixed(bootstrap=0), _Fixed(bootstrap=0, on_clock=True)
-    probe: dict[str, Any] = {"the batches": [*batches(400, _MOST_BATCHES)[:9], *batches(20, _MOST_SIMULATED_BATCHES)]}
-    for records in [snapshots] * held_out + [ordered] * orders:
-        fold = probe[f"the folds of {records.kind}"] = experiment_folds(records, 3, 0)
-        scores = [cross_validate(fixed, records, fold, 0).scores for fixed in methods]
-        probe[f"the held-out score of {records.kind}"] = np.hstack(scores)
-    if orders:
-        fold = np.arange(ordered.n_records) // 16
-        predicted = [fold_predictions(fixed, fixed.model, ordered, fold, 0, 0, lambda _: None) for fixed in methods]
-        chances = [arrays[name] for arrays in predicted for name in sorted(arrays)]
-        probe["the score of observed orders"] = np.hstack([observed.LEAST_PROBABILITY, *chances])
-    if metrics := list(metrics):
-        fit, truth = (Subject.of(_Fixed(bootstrap=0, pace=pace).model, snapshots) for pace in (1, 1.2))
-        for score in score_all(metrics, fit, truth, True):
-            if not has_failed(score["note"]):  # its plugin is not here
-                probe[f"the metric {score['metric']}"] = [score["value"]]
-    return {name: [float(value) for value in values] for name, values in probe.items()}
+def _probe(scored: Mapping[str, Any]) -> dict[str, list[float]]:
+    """scored: the arguments of `fixed_scores`."""
+    numbers = {"the batches": [*batches(400, _MOST_BATCHES)[:9], *batches(20, _MOST_SIMULATED_BATCHES)]}
+    return {name: [*map(float, values)] for name, values in (numbers | dict(fixed_scores(**scored))).items()}
 
 
 def check_scoring(manifest: Mapping[str, Any], remedy: str) -> None:
     """Refuse published results if this code would score the same fits otherwise."""
     scoring = manifest["scoring"]
-    for name, now in scoring_probe(**scoring["of"]).items():
+    for name, now in _probe(scoring["of"]).items():
         then = np.array(scoring["probe"].get(name, now), float)
         if len(then) != len(now) or not np.allclose(then, now, rtol=1e-6, atol=1e-9, equal_nan=True):
             raise Refusal(f"The scoring has changed since '{manifest['name']}' was published ({name}). {remedy}")
@@ -191,10 +153,11 @@ def publishable(results: Results) -> Published:
         "metrics": results.manifest["metrics"] if results.truths else [],
         "held_out": bool(results.manifest["folds"]),
         "orders": any(section(result.arrays, observed.TALLY) for result in kept.values()),
+        "forms": forms_of(results.values.values()),
     }
     manifest = results.manifest | {
         "methods": list(results.method_entries.values()),
         "plugins": results.plugins.to_dict("records"),
-        "scoring": {"of": scored, "probe": scoring_probe(**scored)},
+        "scoring": {"of": scored, "probe": _probe(scored)},
     }
     return Published.of(results.store.folder.parent, manifest, kept)

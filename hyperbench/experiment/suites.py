@@ -16,6 +16,7 @@ from hyperbench.experiment.keys import digest
 from hyperbench.experiment.merge import distinct
 from hyperbench.experiment.observed import TALLY
 from hyperbench.experiment.plan import Plan, make_plan
+from hyperbench.experiment.probe import forms_of
 from hyperbench.experiment.published import FILE_NAME, Published
 from hyperbench.experiment.publishing import check_scoring, publishable
 from hyperbench.experiment.ranking import TO_THE_TRUTH
@@ -91,7 +92,7 @@ def _retimed(result: Result, factor: float, timing: str | None) -> Result:
 
 @dataclass(frozen=True)
 class Suite:
-    """`manifest` is that of the published experiment, with only the suite's datasets and their runs."""
+    """`manifest` is that of the published experiment, with only the suite's datasets, their runs and their forms."""
 
     published: Published
     manifest: Row
@@ -112,10 +113,12 @@ class Suite:
         published = Published.read(folder)
         if not (manifest := published.manifest()).get("suite"):
             raise Refusal(f"The experiment in {folder} declares no suite. `hyperbench merge` can add runs to it.")
-        check_scoring(manifest, _REMEDY)
         numbers = {case: number for number, case in enumerate(_cases_of(manifest))}
         runs = [run | {"case": numbers[run["case"]]} for run in manifest["runs"] if run["case"] in numbers]
-        return cls(published, manifest | {"cases": [manifest["cases"][case] for case in numbers], "runs": runs})
+        scored = manifest["scoring"]["of"] | {"forms": forms_of(published.get(run["key"]).values for run in runs)}
+        cases, scoring = [manifest["cases"][case] for case in numbers], manifest["scoring"] | {"of": scored}
+        check_scoring(manifest := manifest | {"cases": cases, "runs": runs, "scoring": scoring}, _REMEDY)
+        return cls(published, manifest)
 
     @property
     def title(self) -> str:

@@ -303,7 +303,7 @@ def between_methods(page: Page, results: Results) -> None:
     if means.empty:
         return
     page.heading("Agreement between methods")
-    page.text(f"{findings.DISTANCE} Methods that agree may still all be wrong. agreement.csv has every measure.")
+    page.text(f"{findings.DISTANCE} Methods that agree may still all be wrong. agreement.csv has each pair's values.")
     page.bullets(findings.agreement(results))
     compared = [name for name in results.methods if name in {*means.method_a, *means.method_b}]
     names = compared[:_MOST_METHODS]

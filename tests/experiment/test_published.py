@@ -1,7 +1,9 @@
 """Published results, and the suites that a new method can join. The tests publish a tiny suite of their own."""
 
+import pkgutil
 import shutil
 import subprocess
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,13 +12,15 @@ from scipy import stats
 
 import hyperbench
 from hyperbench import Refusal, metrics
-from hyperbench.experiment import document, observed, publishing
+from hyperbench.data.records import Kind
+from hyperbench.experiment import document, observed, probe, publishing
 from hyperbench.experiment.published import FILE_NAME, Published
 from hyperbench.experiment.ranking import Outcomes, rival_tests
 from hyperbench.experiment.results import Results
 from hyperbench.experiment.store import Store
 from hyperbench.experiment.suites import bundled_suites
 from hyperbench.models.paths import heaviest_edges
+from hyperbench.observation import tree_orders
 from hyperbench.report.evaluation import _headings
 from hyperbench.report.page import Page
 from support import ROOT, lacking
@@ -116,6 +120,14 @@ def test_published_scores_are_the_stores(suite):
     edges, follows = kept.routes(key)
     np.testing.assert_array_equal(np.sort(edges.flux), np.sort(heaviest_edges(stored.dynamics(key)).flux))
     np.testing.assert_array_equal(follows.values, stored.dynamics(key).follows().values)
+
+
+def test_scores_between_runs_are_all_published_unless_they_are_many(tmp_path, monkeypatch):
+    text = "metrics: [ordering_distance, edge_distance]\nshow: []\nmethods: [uniform, independent]\ndatasets: "
+    for most, expected in ((2, {"ordering_distance", "edge_distance"}), (1, {"ordering_distance"})):
+        monkeypatch.setattr(publishing, "_MOST_BETWEEN_RUNS", most)
+        rows = run(tmp_path, text + "[{name: single, n_traits: 3}]").agreement
+        assert {*rows.metric[rows.method_b != "truth"]} == expected and (rows.method_b == "truth").sum() == 4
 
 
 def test_nothing_published_is_about_one_individual(suite):
@@ -228,6 +240,41 @@ def test_changed_data_or_scoring_is_refused(suite, tmp_path, monkeypatch):
     with pytest.raises(Refusal, match="no longer gets its published score"):
         evaluate(suite, tmp_path / "out", "uniform")
     assert not (tmp_path / "out/report.md").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "words"),
+    [
+        ("tree", "observation.pruning.scores_from_joint", "held-out score of trees"),
+        ("tree", "data.records.tip_blocks", "blocks and weights of trees"),
+        ("series", "observation.pruning.count_emissions", "held-out score of series"),
+        ("series", "experiment.order_scores._next_events", "observed orders in series"),
+    ],
+)
+def test_changed_scoring_of_trees_or_series_is_refused(suite, tmp_path, monkeypatch, kind, target, words):
+    dataset = f"{{name: random-pairwise, kind: {kind}, n_traits: 3, n_records: 30}}"
+    run(tmp_path, f"folds: 2\nmetrics: []\nshow: []\nmethods: [uniform]\ndatasets: [{dataset}]")
+    hyperbench.merge([suite[0], tmp_path / "suite"], tmp_path / "both")
+    original = pkgutil.resolve_name(f"hyperbench.{target}")
+
+    def halved(*arguments):
+        values = original(*arguments)
+        return {name: part / 2 for name, part in values.items()} if isinstance(values, dict) else values[::-1] / 2
+
+    monkeypatch.setattr(f"hyperbench.{target}", halved)
+    for folder in ("suite", "both"):
+        with pytest.raises(Refusal, match=f"scoring has changed .*{words}"):
+            hyperbench.merge([tmp_path / folder], tmp_path / "out")
+    publishing.check_scoring(Published.read(suite[0]).manifest(), "Snapshots are scored as they were.")
+
+
+def test_every_form_of_data_has_fixed_scores_that_a_file_can_hold(monkeypatch):
+    forms = [*get_args(Kind), "trees", "records with gaps", "relatives", "records with errors"]
+    scores = dict(probe.fixed_scores(["carrier_order_distance"], True, True, forms))
+    assert len(scores) == 4 * len(forms) + 2 and all(np.isfinite(values).all() for values in scores.values())
+    monkeypatch.setattr(tree_orders.InheritedOrders, "probability", property(lambda orders: orders.origins))
+    changed = dict(probe.fixed_scores(["carrier_order_distance"], False, False, forms))
+    assert [name.rpartition(" on ")[2] for name in changed if changed[name] != scores[name]] == ["series", "trees"]
 
 
 def test_a_published_version_of_a_suite_is_frozen(tmp_path):
