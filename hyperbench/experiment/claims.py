@@ -20,7 +20,7 @@ from hyperbench.errors import Refusal, nearest
 from hyperbench.experiment.backends import Local
 from hyperbench.experiment.document import Document, Place
 from hyperbench.experiment.keys import globals_used, nested_code
-from hyperbench.experiment.results import COLUMNS, Results, run_columns
+from hyperbench.experiment.results import COLUMNS, SCORE_COLUMNS, Results, run_columns
 from hyperbench.experiment.spec import Claim, Quantity
 from hyperbench.experiment.task import Task
 from hyperbench.io.states import parse_state
@@ -29,11 +29,7 @@ from hyperbench.results.diagnostics import Diagnostics
 
 log = logging.getLogger(__name__)
 # Columns that depend on the data or the experiment, so that a fit of tiny data may lack them.
-_OCCASIONAL = (
-    *("held_out_log_likelihood", "unconverged_folds", "coverage", "interval_width", "mean_sd", "log_likelihood_error"),
-    *("carrier_order_coverage", "carrier_order_interval_width"),
-    *("precedence_coverage", "precedence_interval_width", *Diagnostics.column_names()),
-)
+_OCCASIONAL = (*SCORE_COLUMNS, "mean_sd", "log_likelihood_error", *Diagnostics.column_names())
 _TRACE_COLUMNS = {"iteration", "seconds"}
 _TRIAL_SECONDS = 30
 

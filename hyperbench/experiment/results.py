@@ -102,12 +102,13 @@ COLUMNS = (
     *("converged", "peak_memory_mb", "stop_reason", "log_likelihood", "warm_up_seconds", "timing"),
 )
 INTERNAL = ("case", "family", "data", "data_file", "key", "unconverged", "unsettled")
+# Those of a run that was cross-validated, or has a truth.
+SCORE_COLUMNS = (
+    *("held_out_log_likelihood", "held_out_monte_carlo_error", "unconverged_folds", "coverage", "interval_width"),
+    *("precedence_coverage", "precedence_interval_width", "carrier_order_coverage", "carrier_order_interval_width"),
+)
 # Columns that the experiment fills. A method's detail of the same name gets a column of its own.
-_OF_THE_RUN = {
-    *("dataset", "status", "reason", "timing", "held_out_log_likelihood", "unconverged_folds", "coverage"),
-    *("interval_width", "precedence_coverage", "precedence_interval_width", "held_out_monte_carlo_error", *INTERNAL),
-    *("carrier_order_coverage", "carrier_order_interval_width"),
-}
+_OF_THE_RUN = {"dataset", "status", "reason", "timing", *SCORE_COLUMNS, *INTERNAL}
 _NOT_COLUMNS = {
     "format_version",
     "method",

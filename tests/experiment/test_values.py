@@ -155,6 +155,7 @@ def claim(plan, tmp_path):
     [
         "method: hypertraps, column: chain_seconds, lower_bound_unless: paper_rule_met",
         "method: hyperhmm, column: coverage",
+        "method: hyperhmm, column: held_out_monte_carlo_error",
         "method: hyperhmm, next: 6, dataset: logic",
         "method: own, column: plenty",
         "method: own, column: rate_INH",
