@@ -201,7 +201,7 @@ def merge(
 
 @a.writes_report
 def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of run, compare, fit or contrast.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of any command that writes a report.")],
     plugin: a.Plugins = None,
     publish: Publish = False,
     *,

@@ -65,7 +65,7 @@ class KeptScores:
             return {}
 
     @cached_property
-    def _published(self) -> dict[tuple[Any, ...], list[Row]]:
+    def _reported(self) -> dict[tuple[Any, ...], list[Row]]:
         """The scores in agreement.csv, which is the only place where 0.1.0 keeps those between methods."""
         pairs: dict[tuple[Any, ...], list[Row]] = {}
         with contextlib.suppress(OSError, ValueError, KeyError, csv.Error):
@@ -80,12 +80,12 @@ class KeptScores:
         return pairs
 
     @cached_property
-    def _published_metrics(self) -> set[str]:
-        return {row["metric"] for rows in self._published.values() for row in rows}
+    def _reported_metrics(self) -> set[str]:
+        return {row["metric"] for rows in self._reported.values() for row in rows}
 
     def _in_report(self, runs: list[Row]) -> list[Row] | None:
         cells = [(*(guard(str(run[name])) for name in (*_WHERE, "method")), run["fit_seconds"]) for run in runs]
-        return self._published.get(tuple(cells))
+        return self._reported.get(tuple(cells))
 
     def _keep(self, kept: dict[str, Row], name: str, code: str | None, score: Row | None) -> None:
         # As text, since JSON has no infinity.
@@ -100,9 +100,9 @@ class KeptScores:
         kept = self._kept.setdefault(digest([(run["key"], run["fit_seconds"]) for run in runs]), {})
         codes = {name: plugin["hash"] if plugin else None for name, plugin in self.plugins.items()}
         absent = [name for name, code in codes.items() if not code and name not in kept]
-        if absent and (published := self._in_report(runs)):
-            for name in self._published_metrics.intersection(absent):
-                self._keep(kept, name, None, next((row for row in published if row["metric"] == name), None))
+        if absent and (reported := self._in_report(runs)):
+            for name in self._reported_metrics.intersection(absent):
+                self._keep(kept, name, None, next((row for row in reported if row["metric"] == name), None))
         scores = {
             name: kept[name]["score"] and as_score(kept[name]["score"])
             for name, code in codes.items()

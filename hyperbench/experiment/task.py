@@ -80,7 +80,7 @@ class Task:
         return experiment_folds(self.records, self.folds or 1, self.seed)
 
     def fold_numbers(self) -> list[int]:
-        """None if there is nothing to hold out."""
+        """Empty if there is nothing to hold out."""
         numbers = np.unique(self.fold()).tolist() if self.folds else []
         return numbers if len(numbers) > 1 else []
 

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Iterator
 
+from hyperbench.results.diagnostics import LARGE_SPREAD
 from hyperbench.results.fit import Fit
 from hyperbench.wording import counted, describe_remedy
 
-_LARGE_SPREAD = 0.1  # of a probability between equally good fits, as in the fit's findings
 log = logging.getLogger(__name__)
 
 
@@ -18,7 +18,7 @@ def _cautions(fit: Fit) -> Iterator[str]:
         yield describe_remedy(diagnostics.remedy)
     if diagnostics.unconverged_resamples:
         yield f"Of the refits behind the fit's intervals, {diagnostics.unconverged_resamples:,} did not converge."
-    if (diagnostics.max_start_spread or 0) > _LARGE_SPREAD:
+    if (diagnostics.max_start_spread or 0) > LARGE_SPREAD:
         yield f"This is one of several equally good fits, which differ by up to {diagnostics.max_start_spread:.2f}."
     if diagnostics.impossible_records:
         yield f"The fit gives a probability of zero to {counted(diagnostics.impossible_records, 'record')} of its own."

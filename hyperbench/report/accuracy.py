@@ -45,7 +45,7 @@ def ranking_table(table: pd.DataFrame) -> pd.DataFrame:
         "mean_regret": [*map(interval_text, table.mean_regret, table.lower, table.upper)],
         "median_regret": table.median_regret.map(interval_text),
         "first_places": table.first_places,
-        "p against the first": [findings.p_text(p).lstrip("p= ") if p >= 0 else "" for p in table.p_value],
+        "p against the first": [findings.p_cell(p) if p >= 0 else "" for p in table.p_value],
     }
     problems = {name: table[name] for name in ("not_converged", "not_finished") if table[name].any()}
     return pd.DataFrame(columns | problems)
@@ -132,8 +132,12 @@ def _score_table(rows: pd.DataFrame) -> pd.DataFrame:
         behind_best=["0", *gaps],
         verdict=rows.verdict,
     )
-    names = {"below_1e-12_share": "share below 1e-12", "zero_probability_share": "share at zero"}
-    names["monte_carlo_error"], rows = "Monte Carlo error", rows.round({"monte_carlo_error": 4})
+    names = {
+        "below_1e-12_share": "share below 1e-12",
+        "zero_probability_share": "share at zero",
+        "monte_carlo_error": "Monte Carlo error",
+    }
+    rows = rows.round({"monte_carlo_error": 4})
     return table.assign(
         **{names.get(name, name): rows[name] for name in (*names, "unconverged_folds") if rows[name].any()}
     )

@@ -20,10 +20,8 @@ from hyperbench.report.page import Page
 from hyperbench.results.intervals import summarise_each
 
 _SHOWN, _SHOWN_GROUPS = 15, 30  # rows of a table
-_TABLED_TRAITS, _MAPPED_CELLS = (
-    10,
-    60,
-)  # columns of the table of groups against traits, and of all the heat map's blocks
+_TABLED_TRAITS = 10  # columns of the table of groups against traits
+_MAPPED_CELLS = 60  # columns of all the heat map's blocks together
 _FEWEST_MAPPED = 4  # groups
 _MOST_TRAITS = 20  # of the figures that stand side by side
 _DRAWS = 50  # for the rings of the ordering figures

@@ -22,7 +22,7 @@ from hyperbench.experiment.ranking import (
 from hyperbench.experiment.results import Results
 from hyperbench.io.table_text import csv, latex
 from hyperbench.report.accuracy import DAGGER, marked
-from hyperbench.report.experiment_findings import p_text, ranked_on
+from hyperbench.report.experiment_findings import p_cell, ranked_on
 from hyperbench.report.page import Page
 from hyperbench.wording import counted, first_few
 
@@ -152,7 +152,7 @@ class Evaluation:
                 "gain": [*map(_gain_text, rows.gain, rows.lower, rows.upper)],
                 "ahead on": rows.ahead,
                 "behind on": rows.behind,
-                "p": [p_text(p).lstrip("p= ") for p in rows.p_value],
+                "p": [*map(p_cell, rows.p_value)],
                 "verdict": rows.verdict,
             }
             page.table(pd.DataFrame(columns), "rivals.csv")

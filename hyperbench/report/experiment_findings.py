@@ -66,6 +66,11 @@ def p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
+def p_cell(p_value: float) -> str:
+    """For a column whose heading says that it is a p-value."""
+    return p_text(p_value).lstrip("p= ")
+
+
 def coverage_text(mean: float, error: float) -> str:
     return f"{mean:.0%}" + (f" ± {error:.0%}" if error >= 0.005 else "")
 

@@ -1,4 +1,4 @@
-"""Everything that `hyperbench run`, `compare` and `merge` write beside the store."""
+"""Everything that `hyperbench run`, `compare`, `evaluate` and `merge` write beside the store."""
 
 from dataclasses import dataclass, field
 

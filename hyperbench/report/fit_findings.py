@@ -11,6 +11,7 @@ from hyperbench.plugins.contracts import Mixing
 from hyperbench.report.covariate_findings import covariate_findings
 from hyperbench.report.order_findings import change_verb, order_findings
 from hyperbench.report.tree_findings import tree_findings
+from hyperbench.results.diagnostics import LARGE_SPREAD
 from hyperbench.results.fit import Fit
 from hyperbench.results.supported import among_varying
 from hyperbench.wording import counted, describe_draws, describe_remedy, seconds, trait_list
@@ -123,7 +124,7 @@ def _cautions(fit: Fit, varying: Fit | None) -> Iterator[str]:
     if diagnostics.max_start_spread is not None:
         fits = f"{diagnostics.equally_good_starts} equally" if diagnostics.equally_good_starts else "Equally"
         yield f"{fits} good fits differ by up to {diagnostics.max_start_spread:.2f} in {probability}."
-        if varying and (unsettled := varying.matrices["start_spread"].max(axis=1) > 0.1).any():
+        if varying and (unsettled := varying.matrices["start_spread"].max(axis=1) > LARGE_SPREAD).any():
             yield f"The data cannot determine when these traits come: {trait_list(varying.traits, unsettled)}."
     if diagnostics.has_errors:
         yield (

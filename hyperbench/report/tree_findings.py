@@ -9,6 +9,7 @@ from hyperbench.data.phylogeny import Tree, outermost_tips
 from hyperbench.data.records import Phylogeny
 from hyperbench.data.scope import scope_of
 from hyperbench.observation.relaxed_clock import FEATURES, BranchFeatures
+from hyperbench.report.order_findings import change_verb
 from hyperbench.results.decoding import ancestry, gains_and_losses, on_first_tree, timed_chains, timed_weights
 from hyperbench.results.fit import Fit
 from hyperbench.wording import counted, first_few, trait_list
@@ -149,7 +150,7 @@ def _lengths(fit: Fit, records: Phylogeny) -> Iterator[str]:
 def _root(fit: Fit) -> Iterator[str]:
     if (at_root := (ancestry(fit).present[0] > 0.5) & scope_of(fit.used_records).orderable).any():
         yield (
-            f"The common ancestor of all the tips had probably already {'lost' if fit.records.losses else 'gained'} "
+            f"The common ancestor of all the tips had probably already {change_verb(fit.records)} "
             f"{trait_list(fit.traits, at_root)}."
         )
 
@@ -158,7 +159,7 @@ def _chosen_tips(fit: Fit) -> Iterator[str]:
     if choosing := [model for model in fit.diagnostics.tree_models if model.min_traits and model.weight]:
         weight, fewest = sum(model.weight for model in choosing), min(model.min_traits for model in choosing)
         which = "The fit allows" if weight > 0.995 else f"Models with {weight:.0%} of the weight allow"
-        few, verb = f"fewer than {fewest}" if fewest > 1 else "none", "lost" if fit.records.losses else "gained"
+        few, verb = f"fewer than {fewest}" if fewest > 1 else "none", change_verb(fit.records)
         yield (
             f"Lineages that have {verb} {few} of the traits that vary seem to have been sampled less often. "
             f"{which} for that, unless you add --set chosen_tips=false."

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from hyperbench.plugins.contracts import Mixing, TreeModel
 
+LARGE_SPREAD = 0.1  # of a probability between equally good fits, past which the data do not settle it
+
 
 class Diagnostics(BaseModel, frozen=True):
     """None means that the fit has no such thing. Most fields are those of `Estimate`, `Certificate` or `Method`.

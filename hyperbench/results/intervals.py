@@ -87,6 +87,6 @@ def precedence_matrices(
     if len(replicates) < 2:
         return {}
     if precedences is None:
-        precedences = summarise_each(replicates := affordable(replicates)).precedences
+        precedences = summarise_each(affordable(replicates)).precedences
     lower, upper = _interval_of(fitted.precedence().values, precedences)
     return {"precedence_lower": lower, "precedence_upper": upper}

@@ -1,4 +1,4 @@
-"""What the data support in a fit: the traits that they can order, and the orders and influences that hold up."""
+"""What the data support in a fit: the traits they can order, and the precedences and influences that hold up."""
 
 from functools import lru_cache
 
@@ -12,7 +12,6 @@ from hyperbench.models.flow import Flow
 from hyperbench.models.table import Table
 from hyperbench.results import intervals
 from hyperbench.results.fit import Fit
-from hyperbench.results.orders import orders_of
 
 _FLOW_PATHS = 2000  # simulated to stand for a wide fit, once traits are left out
 
@@ -54,11 +53,6 @@ def among_varying(fit: Fit) -> Fit | None:
 def _both_orderable(fit: Fit) -> Array:
     orderable = scope_of(fit.used_records).orderable
     return np.outer(orderable, orderable)
-
-
-def supported_orders(fit: Fit) -> Array:
-    """[i, j]: whether the order in carriers, i before j, is `Orders.supported`."""
-    return orders_of(fit).supported
 
 
 def supported_precedences(fit: Fit) -> Array:

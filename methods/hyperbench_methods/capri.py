@@ -72,7 +72,7 @@ class Capri(Method):
         """[i, j]: the acyclic graph of the edges that may be chosen, by the rules of the authors' package TRONCO."""
         chosen = resamples(records, self.resamples, seed)
         priority, raising = _p_values(
-            states, np.array([np.bincount(rows[parent_set], None, len(states)) for parent_set in chosen])
+            states, np.array([np.bincount(rows[resample], None, len(states)) for resample in chosen])
         )
         n, together = records.n_records, (states.T * np.bincount(rows).astype(np.float64)) @ states
         totals, first = together.diagonal(), ranks[:, None] < ranks
