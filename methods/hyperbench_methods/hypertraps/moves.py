@@ -65,6 +65,7 @@ class SampledPosterior:
 
     def log_likelihoods(self, x: Array, n_paths: int = _TRACED_PATHS) -> Array:
         records, thetas, rng = self.likelihood.records, self.likelihood.theta(x), self.likelihood.rng
+        # Identical records get their own paths, since a power of one unbiased estimate is biased.
         return np.array([guided_log_reach(Rates(theta), records, n_paths, rng).sum() for theta in thetas])
 
     def __call__(self, x: Array) -> Array:
@@ -111,6 +112,8 @@ class Hamiltonian(emcee.moves.Move):  # type: ignore[misc]
     The posterior is as wide as the box in some directions and a hundred times narrower in others, so a
     random walk needs about 10^4 steps to cross it where a trajectory needs 10^2. The step size adapts for
     the first `CONSTANTS.tuning_steps` moves, which are never kept, and is then fixed.
+
+    The L + 1 directions that leave the likelihood unchanged stay in θ, since the prior's walls tie them to the rest.
     """
 
     duration: float
