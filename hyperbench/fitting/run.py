@@ -135,7 +135,8 @@ def _alternatives(method: Method, records: Records) -> str:
         for name in registry.methods.names():
             with contextlib.suppress(BrokenPlugin, Refusal):
                 other = registry.methods.create(name, settings)
-                if not other.skip(usable := other.usable(records)) and other.takes_any_width(usable):
+                has_refused = type(other) is type(method) and other.model_dump() == method.model_dump()
+                if not (has_refused or other.skip(usable := other.usable(records))) and other.takes_any_width(usable):
                     able.append(name)
         if able:
             which = "the same" if settings else "their default"

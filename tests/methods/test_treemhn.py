@@ -127,3 +127,10 @@ def test_other_records_and_huge_trees_are_refused():
     line = CloneTrees(np.arange(101) - 1, np.eye(101, dtype=bool), *np.zeros((2, 101), int))
     with pytest.raises(Refusal, match="101 mutations"):
         hyperbench.fit(of_clone_trees([f"t{j}" for j in range(101)], line, 1), TreeMHN())
+
+
+def test_it_is_not_offered_for_a_tree_that_it_refused():
+    traits = "".join(chr(0x100 + k) for k in range(101))
+    with pytest.raises(Refusal, match=r"101 mutations.* can take the records: auto") as refusal:
+        hyperbench.fit(cohort([[traits]], [[traits[0]]], traits=traits), "treemhn")
+    assert "treemhn" not in str(refusal.value).partition("can take the records")[2]

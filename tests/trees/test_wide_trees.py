@@ -102,3 +102,8 @@ def test_a_new_tip_is_scored_with_the_roots_traits_the_losses_and_the_errors(exa
     new = Records(records.traits, np.vstack([cube, [1, 0, -1, -1]]))
     batches = new_tips.NewTip(Rates(theta).observed(OnTree(losses, errors)), Forest.of(records), 1, rng).scores(new)
     assert np.exp(batches).mean(axis=0) == pytest.approx([*chances, with_gap], rel=1e-6 if exact else 0.12)
+
+
+def test_the_exact_route_is_not_offered_for_a_tree_that_it_refused():
+    with pytest.raises(hyperbench.Refusal, match=r"With their default settings, .*: auto, .*mk"):
+        hyperbench.fit(simulated(30, 60).records, "mk", route="exact")

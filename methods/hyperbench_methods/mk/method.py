@@ -119,7 +119,7 @@ class Mk(Method):
         return self.model_copy(update={"route": "exact" if affordable else "sampled"})
 
     def takes_any_width(self, records: Records) -> bool:
-        return True
+        return self.route != "exact"
 
     def remedy(self, records: Records, estimate: Estimate) -> dict[str, Any]:
         """Chains stay apart where the data allow several explanations, and a simpler model has fewer.
