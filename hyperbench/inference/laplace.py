@@ -12,14 +12,13 @@ _STEP = 1e-4  # of the finite differences
 _POINTS_AT_ONCE = 16  # two SIMD passes
 
 
-def observed_information(likelihood: Likelihood, x: Array, weights: Array | None = None) -> Array:
+def observed_information(likelihood: Likelihood, x: Array) -> Array:
     """Minus the (size, size) Hessian of the log-likelihood, by forward differences of its gradient.
 
     x: a point, or a stack of points over which the result is averaged. Each costs size + 1 evaluations.
-    weights: of the likelihood's terms; by default those of all the records.
     """
     points, size = np.atleast_2d(x), likelihood.size
-    tiled = np.tile(likelihood.weights() if weights is None else weights, (_POINTS_AT_ONCE, 1))
+    tiled = np.tile(likelihood.weights(), (_POINTS_AT_ONCE, 1))
     moves = np.repeat(np.vstack([np.zeros(size), _STEP * np.eye(size)]), len(points), axis=0)
     moved = moves + np.tile(points, (size + 1, 1))
     gradients = np.empty(moved.shape)

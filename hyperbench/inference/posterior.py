@@ -40,9 +40,9 @@ def affordable_draws(wanted: int, likelihood: Likelihood) -> int:
     return min(wanted, max(_FEWEST_DRAWS, int(_DRAWS_BUDGET / max(likelihood.size, likelihood.cost))))
 
 
-def as_draws(likelihood: Likelihood, points: Array, source: str = SOURCE) -> Draws:
+def as_draws(likelihood: Likelihood, points: Array) -> Draws:
     """The models at the rows of `points`."""
-    return Draws([likelihood.model(x) for x in points], source, likelihood.influence(points))
+    return Draws([likelihood.model(x) for x in points], SOURCE, likelihood.influence(points))
 
 
 @dataclass(frozen=True)

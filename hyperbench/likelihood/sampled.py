@@ -65,7 +65,7 @@ class SampledLikelihood(RateLikelihood):
         super().__init__(records, family)
         order, self.rng = record_order(records), rng or np.random.default_rng(0)
         self.owners, self.terms = np.arange(records.n_records), np.argsort(order)
-        self.records, self._given = records.take(order), (records, order)
+        self.records, self._given = records.take(order), records
         self.histories, self._started = Histories(self.records, family.noise, self.rng), False
         self.is_light = light_records(self.records, family.noise, on_clock, _LIGHT_COST) & sum_light
         self.light: ExactLikelihood | None = None
@@ -104,7 +104,7 @@ class SampledLikelihood(RateLikelihood):
             if model.rules is None or not impossible.any():
                 break
         if impossible.any():
-            raise self.family.refusal(self._given[0], impossible[self.terms])
+            raise self.family.refusal(self._given, impossible[self.terms])
 
     def _light_weights(self, light: ExactLikelihood, weights: Array) -> Array:
         return np.bincount(light.terms, weights[self.is_light][light.owners], light.trellis.n_terms)

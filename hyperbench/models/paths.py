@@ -20,6 +20,7 @@ _NARROW_BEAM = 32  # for each path that is wanted
 _PROVING_NUMBERS, _WIDE_NUMBERS = 2e7, 2e6
 _TIE = 1e-9  # nats within which two paths are equally probable
 EVERY_EDGE = 14  # up to this many traits, no edge is left out
+_MOST_EDGES = 5_000  # that are kept above that
 
 
 class Paths(NamedTuple):
@@ -30,22 +31,19 @@ class Paths(NamedTuple):
     proven: bool
 
 
-def best_paths(
-    dynamics: Dynamics, k: int = 1, start: Array | None = None, end: Array | None = None, beam: int = 0
-) -> Paths:
-    """The k most probable ways on to the state `end`, given that a path is in `start`. By default, whole paths.
+def best_paths(dynamics: Dynamics, k: int = 1, start: Array | None = None) -> Paths:
+    """The k most probable ways on to the full state, given that a path is in `start`. By default, whole paths.
 
-    At most `beam` partial paths survive a step. The result is proven if none that was dropped could have beaten
-    the k-th found. By default the beam widens if that fails, and for one chain it then holds up to `DENSE` steps.
+    The result is proven if no partial path that was dropped could have beaten the k-th found. If a narrow beam proves
+    nothing, a wide one is tried, which for one chain is enough up to `DENSE` steps.
     """
     n = dynamics.n_traits
     start = np.zeros(n, np.bool_) if start is None else start
-    end = np.ones(n, np.bool_) if end is None else end
-    search = BeamSearch(dynamics, start[None], end[None])
-    (paths,), n_chains = search.best(k, beam or _NARROW_BEAM * k), len(search.parts.chains)
+    search = BeamSearch(dynamics, start[None], np.ones((1, n), np.bool_))
+    (paths,), n_chains = search.best(k, _NARROW_BEAM * k), len(search.parts.chains)
     widest = int((_PROVING_NUMBERS if n <= DENSE else _WIDE_NUMBERS) // (n_chains * n * n))
-    widest = 13_000 * k if n_chains == 1 and (end & ~start).sum() <= DENSE else widest
-    if beam or paths.proven or widest <= _NARROW_BEAM * k or not search.parts.whole:
+    widest = 13_000 * k if n_chains == 1 and (~start).sum() <= DENSE else widest
+    if paths.proven or widest <= _NARROW_BEAM * k or not search.parts.whole:
         return paths
     return search.best(k, widest)[0]
 
@@ -202,13 +200,13 @@ class Edges(NamedTuple):
 
 
 @lru_cache(maxsize=1)  # a report wants them for a table and for a figure
-def heaviest_edges(dynamics: Dynamics, most: int = 5_000) -> Edges:
+def heaviest_edges(dynamics: Dynamics) -> Edges:
     """Every edge up to `EVERY_EDGE` traits. Above that, the heaviest of those that simulated paths take."""
     n, error = dynamics.n_traits, 0.0
     if n <= DENSE:
         cube = whole_cube(n)
         flux = dynamics.dense_flux().take(cube.cells)
-        kept = np.arange(len(flux)) if n <= EVERY_EDGE else np.argsort(-flux, kind="stable")[:most]
+        kept = np.arange(len(flux)) if n <= EVERY_EDGE else np.argsort(-flux, kind="stable")[:_MOST_EDGES]
         states, traits, flux = cube.states()[cube.src[kept]], cube.traits[kept].astype(np.int64), flux[kept]
     else:
         paths = dynamics.simulated_paths()
@@ -217,7 +215,7 @@ def heaviest_edges(dynamics: Dynamics, most: int = 5_000) -> Edges:
         order = np.argsort(names)  # np.unique's stable sort takes several times as long
         begins = np.flatnonzero(np.r_[True, np.diff(names[order]) != 0])
         counts = np.diff(begins, append=len(names))
-        kept = np.argsort((len(paths) - counts).astype(np.uint16), kind="stable")[:most]
+        kept = np.argsort((len(paths) - counts).astype(np.uint16), kind="stable")[:_MOST_EDGES]
         path, step = np.divmod(order[begins[kept]], n)
         states, traits, flux = states_after(paths[path], step), paths[path, step], counts[kept] / len(paths)
     first, inverse = distinct_rows(states)

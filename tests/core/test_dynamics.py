@@ -12,7 +12,7 @@ from hyperbench.kernels.lattice import whole_cube
 from hyperbench.models import dynamics as module
 from hyperbench.models import mixture, paths
 from hyperbench.models.mixture import Mixture
-from hyperbench.models.paths import best_paths, heaviest_edges
+from hyperbench.models.paths import BeamSearch, best_paths, heaviest_edges
 from hyperbench.models.rules import Rules
 from hyperbench.models.storage import from_arrays, to_arrays
 from support import bits, snapshots
@@ -117,7 +117,8 @@ def test_ways_of_different_lengths_are_searched_together(dynamics):
 
 
 def test_a_narrow_beam_admits_it():
-    assert not best_paths(Rates.uniform(17), 1, beam=2).proven
+    start = np.zeros((1, 17), np.bool_)
+    assert not BeamSearch(Rates.uniform(17), start, ~start).best(1, beam=2)[0].proven
 
 
 def test_storage_keeps_everything(dynamics):
