@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 from pydantic import Field
@@ -42,6 +42,14 @@ _STUDIES = {
     "colon, glioblastoma and pancreas": ("Col_ge", "Col_pa", "GBM_ge", "GBM_pa", "Pan_ge", "Pan_pa", "all_pa"),
     "ovarian": ("Ov_CNV",),
 }
+
+
+def read_r(path: Path, **options: Any) -> Any:
+    """The object in an .rds file, or those in any other of R's files, by name. The options are rdata's."""
+    import rdata
+
+    with warnings.catch_warnings(action="ignore"):  # the files state no text encoding
+        return (rdata.read_rds if path.suffix == ".rds" else rdata.read_rda)(path, **options)
 
 
 def _commonest(records: Records, n_traits: int) -> Records:
@@ -144,10 +152,7 @@ class _RMatrix(Public):
     citation = "as distributed with Schill et al. 2020, Bioinformatics 36:241"
 
     def read(self, *paths: Path) -> Records:
-        import rdata
-
-        with warnings.catch_warnings(action="ignore"):  # the files state no text encoding
-            matrix = rdata.read_rds(paths[0])
+        matrix = read_r(paths[0])
         names = matrix.columns if hasattr(matrix, "columns") else matrix.coords["dim_1"].values
         return Snapshots(tuple(map(str, names)), np.asarray(matrix))
 
@@ -199,11 +204,8 @@ class CancerCohort(Public):
         return self.study if self.study == Glioblastoma.study else ""
 
     def read(self, *paths: Path) -> Records:
-        import rdata
-
         # With no constructors a data frame is a dict of columns. One has matrices for columns, which pandas refuses.
-        with warnings.catch_warnings(action="ignore"):
-            table = rdata.read_rda(paths[0], constructor_dict={})["every_which_way_data"][self.cohort]
+        table = read_r(paths[0], constructor_dict={})["every_which_way_data"][self.cohort]
         if not isinstance(table, dict):
             table = dict(zip(table.coords["dim_1"].values, table.values.T, strict=True))
         records = Snapshots(tuple(map(str, table)), np.column_stack(list(table.values())))

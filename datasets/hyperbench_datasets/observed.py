@@ -4,7 +4,6 @@ Each class says how far its order can be trusted. Events that were first seen to
 """
 
 import re
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -15,16 +14,9 @@ from pydantic import Field
 from hyperbench.data.records import Records
 from hyperbench.io.options import ReadOptions
 from hyperbench.io.read import read_records
-from hyperbench_datasets.catalogue import Public
+from hyperbench_datasets.catalogue import Public, read_r
 
 Frame = Any  # a pandas DataFrame; pandas is imported only when a dataset is read
-
-
-def _r_objects(path: Path) -> dict[str, Any]:
-    import rdata
-
-    with warnings.catch_warnings(action="ignore"):  # the files state no text encoding
-        return dict(rdata.read_rda(path))
 
 
 def _table(path: Path, **options: Any) -> Frame:
@@ -61,7 +53,7 @@ class Observed(Public):
 
 class _TreeMhnTrees(Observed):
     def read(self, *paths: Path) -> Records:
-        (cohort,) = _r_objects(paths[0]).values()
+        (cohort,) = read_r(paths[0]).values()
         nodes = cohort["tree_df"].astype(int).reset_index(drop=True)
         nodes["Patient"] = cohort["patients"][nodes.Patient_ID - 1]
         nodes["Mutation"] = np.r_[[""], cohort["mutations"]][nodes.Mutation_ID]
@@ -208,7 +200,7 @@ class Comorbidity(Observed):
     study = "comorbidity"
 
     def read(self, *paths: Path) -> Records:
-        tables = _r_objects(paths[0])
+        tables = read_r(paths[0])
         events = tables["nafld3"].astype({"event": str, "days": float}).query("event != 'nafld'")
         return self._onsets(events.groupby(["id", "event"]).days.min().unstack().reindex(tables["nafld1"].id))
 
@@ -224,7 +216,7 @@ class Cholangitis(Observed):
     study = "cholangitis"
 
     def read(self, *paths: Path) -> Records:
-        visits = _r_objects(paths[0])["pbcseq"]
+        visits = read_r(paths[0])["pbcseq"]
         signs = {
             "ascites": visits.ascites > 0,
             "hepatomegaly": visits.hepato > 0,
@@ -250,7 +242,7 @@ class Ageing(Observed):
     held_out = True
 
     def read(self, *paths: Path) -> Records:
-        visits = _r_objects(paths[0])["paquid"]
+        visits = read_r(paths[0])["paquid"]
         signs = {
             "MMSE": visits.MMSE < 24,
             "BVRT": visits.BVRT < 9,

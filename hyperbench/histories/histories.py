@@ -163,8 +163,7 @@ class Histories:
     def steps(self) -> tuple[Array, Array, Array]:
         """For each state that a path passes: the record, the state, and the next trait, or -1 after the last."""
         paths = self.paths
-        owner = np.repeat(np.arange(len(self.lengths)), self.lengths + 1)
-        step = np.arange(len(owner)) - _offsets(self.lengths + 1)[owner]
+        step, owner = consecutive_ranges(np.zeros_like(self.lengths), self.lengths + 1)
         moves_on, gained = step < self.lengths[owner], np.full(len(owner), -1)
         gained[moves_on] = paths.path[(paths.ptr[owner] + step)[moves_on]]
         return owner, self.places()[owner] < step[:, None], gained

@@ -106,9 +106,6 @@ class SampledLikelihood(RateLikelihood):
         if impossible.any():
             raise self.family.refusal(self._given, impossible[self.terms])
 
-    def _light_weights(self, light: ExactLikelihood, weights: Array) -> Array:
-        return np.bincount(light.terms, weights[self.is_light][light.owners], light.trellis.n_terms)
-
     def seen(self, weights: Array) -> Seen:
         errors = np.zeros((2, 2))
         if self.family.noise.estimate:
@@ -134,7 +131,7 @@ class SampledLikelihood(RateLikelihood):
         self.start(x)
         value, (log_prior, gradient) = 0.0, self.observation_prior(x)
         if self.light:
-            value, _, exact = self.light.evaluate(x, self._light_weights(self.light, weights))
+            value, _, exact = self.light.evaluate(x, self.light.trellis.weights(weights[self.is_light]))
             gradient = exact.copy()
         if not (weights := weights * ~self.is_light).any():
             return Evaluation(value, log_prior, gradient)
@@ -185,7 +182,7 @@ class SampledLikelihood(RateLikelihood):
         """
         light, total = self.light, 0.0
         if light:
-            light_weights = self._light_weights(light, weights)
+            light_weights = light.trellis.weights(weights[self.is_light])
             total = light.value(other, light_weights) - light.value(x, light_weights)
         if not (weights := weights * ~self.is_light).any():
             return total

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from hyperbench.arrays import Array, pack, unpack
+from hyperbench.arrays import Array, consecutive_ranges, pack, unpack
 from hyperbench.histories.model import NearestRates
 from hyperbench.kernels.compile import kernel
 from hyperbench.kernels.lattice import Lattice, whole_cube
@@ -80,9 +80,7 @@ class Table(Chain):
             flux = self.next_probabilities(states) * reach[part, None]
             leaving = absent * (reach[part] * self.exits[part])[:, None]
             exit_flux = flux.copy()
-            degrees = (lattice.ptr[part + 1] - lattice.ptr[part]).astype(np.intp)
-            rows = np.repeat(np.arange(len(part)), degrees)
-            edges = lattice.ptr[part][rows] + np.arange(len(rows)) - (np.cumsum(degrees) - degrees)[rows]
+            edges, rows = consecutive_ranges(lattice.ptr[part].astype(np.intp), lattice.ptr[part + 1].astype(np.intp))
             exit_flux[rows, (unpack(lattice.keys[lattice.dst[edges]], n) > states[rows]).argmax(axis=1)] = 0
             first = exit_flux.T @ absent
             total += states.T @ (flux + leaving - exit_flux) + (first - first.T + leaving.T @ absent) / 2

@@ -20,7 +20,7 @@ from hyperbench.observation.base import SAMPLE_SIZES, Observation, PathObservati
 from hyperbench.observation.pruning import Pruning, all_states, emissions_of, root_log_chances
 from hyperbench.observation.relaxed_clock import Paces, RelaxedClock
 from hyperbench.observation.step import ByStep
-from hyperbench.observation.tree_sampler import HistorySampler
+from hyperbench.observation.tree_sampler import HistorySampler, rates_to_sample
 
 # A tree's root has the prior of `root_log_chances`, or is empty, or lies an exponential time below the empty state.
 Root = Literal["any", "empty", "stem"]
@@ -145,10 +145,8 @@ class OnTree(Observation):
 
     def _sampled_ancestry(self, chain: Process, forest: Forest, share: float = 1.0) -> Ancestry:
         # A large tree gets fewer sweeps: its totals average over more branches, and it mixes in two or three.
-        (theta, rules, is_pairwise), effort = chain.nearest_rates(), float(np.clip(1e4 / forest.states.size, 0.3, 1))
+        (theta, rules, _), effort = rates_to_sample(chain), float(np.clip(1e4 / forest.states.size, 0.3, 1))
         n_sweeps = math.ceil(share * effort * SAMPLE_SIZES.sweeps)
-        if not is_pairwise:
-            raise TooLarge("histories on a tree can be sampled only under the L² rates")
         sampler, n = HistorySampler(forest, rules, np.random.default_rng(0)), forest.n_traits
         for _ in range(round(effort * SAMPLE_SIZES.burn_in)):
             sampler.sweep(theta, self)

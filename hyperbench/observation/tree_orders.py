@@ -17,14 +17,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from hyperbench.arrays import Array, evenly
+from hyperbench.data.carriers import order_shares
 from hyperbench.data.forest import Forest
 from hyperbench.data.records import Records
-from hyperbench.errors import TooLarge
 from hyperbench.kernels.compile import kernel
 from hyperbench.kernels.tree_histories import History
 from hyperbench.observation.base import Process
 from hyperbench.observation.tree import OnTree
-from hyperbench.observation.tree_sampler import HistorySampler
+from hyperbench.observation.tree_sampler import HistorySampler, rates_to_sample
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,7 @@ class InheritedOrders(NamedTuple):
     @property
     def probability(self) -> Array:
         """[i, j]: the share of the carriers in which i came before j, or NaN if there are none."""
-        with np.errstate(invalid="ignore"):
-            return np.asarray(self.before / (self.before + self.before.T))
+        return order_shares(self.before)
 
 
 @kernel
@@ -118,10 +117,7 @@ def _histories(forest: Forest, chains: Sequence[Process], rng: np.random.Generat
     """One run of the Gibbs sampler, with a sweep under each of these chains in turn. They are of one kind."""
     sampler = HistorySampler(forest, chains[0].nearest_rates().rules, rng)
     for chain in chains:
-        (theta, _, is_pairwise), observation = chain.nearest_rates(), cast(OnTree, chain.observation)
-        if not is_pairwise:
-            raise TooLarge("histories on a tree can be sampled only under the L² rates")
-        yield sampler.sweep(theta, observation)
+        yield sampler.sweep(rates_to_sample(chain).theta, cast(OnTree, chain.observation))
 
 
 def _counts(

@@ -7,10 +7,12 @@ import numpy as np
 
 from hyperbench.arrays import Array
 from hyperbench.data.forest import Forest
-from hyperbench.histories.model import Constraints
+from hyperbench.errors import TooLarge
+from hyperbench.histories.model import Constraints, NearestRates
 from hyperbench.kernels import tree_histories
 from hyperbench.kernels.lanes import WIDTH
 from hyperbench.kernels.tree_histories import Gates, History, Lengths, Proposals, Shape
+from hyperbench.observation.base import Process
 from hyperbench.observation.pruning import root_log_chances
 from hyperbench.observation.relaxed_clock import BranchFeatures, RelaxedClock
 
@@ -29,6 +31,13 @@ class Assumptions(Protocol):
 
     @property
     def root(self) -> str: ...
+
+
+def rates_to_sample(chain: Process) -> NearestRates:
+    """The chain as an L² model. Histories are not reweighted, so any other kind is refused."""
+    if not (rates := chain.nearest_rates()).same:
+        raise TooLarge("histories on a tree can be sampled only under the L² rates")
+    return rates
 
 
 def shape_of(forest: Forest, root: str) -> Shape:

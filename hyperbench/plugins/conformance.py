@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from hyperbench.plugins import registry
 from hyperbench.plugins.contracts import Context, Data, Dataset, Method, tiny_records
 from hyperbench.plugins.metric import Metric, Score, Subject
 
-_KINDS: tuple[Kind, ...] = ("snapshots", "pairs", "series", "partial orders")
 _CLOSE = 0.1  # as loose as a sampler needs
 Outcomes = Iterator[tuple[str, str | None]]  # each check's name, and what is wrong or None
 
@@ -126,7 +125,7 @@ def _valid_when_wide(method: Method, records: Records) -> None:
 def check_method(method: Method) -> Outcomes:
     """Declining some data with a reason is allowed, and declining all is not."""
     taken, reasons = [], []
-    for kind, unknown in itertools.product(_KINDS, (False, True)):
+    for kind, unknown in itertools.product(get_args(Kind), (False, True)):
         records = tiny_records(kind, unknown)
         if method.usable(records) is not records:  # it would get snapshots, which are checked anyway
             continue

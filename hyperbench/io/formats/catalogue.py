@@ -9,6 +9,7 @@ from hyperbench.io import values
 from hyperbench.io.columns import ROW_NUMBERS, Columns, fits, matching
 from hyperbench.io.formats import matrices, tools
 from hyperbench.io.grid import Grid, Head
+from hyperbench.io.metadata import without_prefix
 from hyperbench.io.options import ReadOptions
 from hyperbench.io.rows import Rows
 
@@ -82,7 +83,7 @@ class Format:
         if self.header and ROW_NUMBERS.fullmatch(columns.names[0]):
             columns = columns.without([0], "Left out")
         if self.prefix:
-            columns = replace(columns, names=[re.sub(f"^{self.prefix}", "", name) for name in columns.names])
+            columns = replace(columns, names=without_prefix(columns.names, self.prefix))
         if self.leave_out:
             dropped = [i for i, name in enumerate(columns.names) if fits(self.leave_out, name)]
             columns = columns.without(dropped, "Left out")
