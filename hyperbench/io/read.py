@@ -58,7 +58,13 @@ def read_records(data: Any, options: ReadOptions, noisy: bool = False, by: str |
         raise Refusal(
             f"{records.source}, {reversal}. Correct it, {hint}, or allow for errors with --set false_negative=0.05."
         )
-    return replace(records, source=Path(records.source).name)  # reports get shared, and folders are private
+    return _without_folder(records)
+
+
+def _without_folder(records: Records) -> Records:
+    """Reports and fits get shared, and folders are private."""
+    others: dict[str, Any] = {"other_trees": tuple(map(_without_folder, records.other_trees))}
+    return replace(records, source=Path(records.source).name, **others if records.other_trees else {})
 
 
 def _read_file(path: Path, options: ReadOptions, group: str | None) -> Records:

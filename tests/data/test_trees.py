@@ -145,3 +145,9 @@ def test_an_outgroup_with_no_row_takes_its_stem_with_it(read):
     alone, pruned = (read(text) for text in (f"{ingroup};", f"(far:70,(({ingroup}:20,near:1):9,other:2):1);"))
     assert pruned.digest == alone.digest and pruned.tree.lengths.tolist() == [0, 3, 1, 2, 6, 4, 5]
     assert read("((a_1:1,b:2):3,out:4);", TIPS[:1]).tree.lengths.tolist() == [0, 1]
+
+
+def test_no_tree_keeps_the_folder_of_its_table(read, tmp_path):
+    TIPS.to_csv(tmp_path / "tips.csv", index=False)
+    header, _ = read("((a_1,b),(c,d));\n((a_1,d),(b,c));", tmp_path / "tips.csv").dump()
+    assert [header["source"], header["other_trees"][0]["source"]] == ["tips.csv", "tips.csv"]
