@@ -55,8 +55,8 @@ class SampledLikelihood(RateLikelihood):
     ) -> None:
         on_clock = family.sampling == "clock"
         refuse_unsuited(records, family.noise, on_clock)
-        if family.departing is not None:
-            raise ValueError("departures need the exact likelihood")
+        if family.departing is not None or family.free_start:
+            raise ValueError("departures and a free start need the exact likelihood")
         if (seconds := sweep_seconds(records, family)) > MOST_SECONDS:
             raise TooLarge(
                 f"one pass over its records' paths would take about {seconds:.0f} s, past its limit of "

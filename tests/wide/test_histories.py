@@ -160,3 +160,9 @@ def test_a_record_that_the_rules_forbid_is_refused_by_name():
     records = Records(tuple("abc"), np.array([[1, 1, 0], [0, 1, 0], [1, 0, 0]]))
     with pytest.raises(Refusal, match="record 2, 010, is impossible under the constraints"):
         hyperbench.fit(records, "pairwise", likelihood="sampled", constraints="b needs a")
+
+
+@pytest.mark.parametrize("given", [{"free_start": True}, {"departing": np.zeros((1, 2), bool)}])
+def test_what_the_sampler_cannot_follow_is_refused(given):
+    with pytest.raises(ValueError, match="need the exact likelihood"):
+        SampledLikelihood(Snapshots("AB", [[1, 0], [0, 0]]), RateFamily("clock", **given))
