@@ -41,9 +41,9 @@ class OutsideMethod(Method):
         return [str(Path(shutil.which(name) or name).absolute()), *files]
 
     def unavailable(self) -> str | None:
-        if not shutil.which(self.program()[0]):
-            return f"there is no program '{self.program()[0]}' to run"
-        return None
+        if not (program := self.program()):
+            return "its settings name no program to run"
+        return None if shutil.which(program[0]) else f"there is no program '{program[0]}' to run"
 
     def fingerprint(self) -> str:
         content = hashlib.sha256()

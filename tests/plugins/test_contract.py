@@ -114,3 +114,15 @@ def test_compare_gives_a_time_budget_to_those_that_declare_one():
 
     plan = comparison_plan(hyperbench.read(INPUTS / "clean.csv"), ["declares", "uniform"], 2, 0, [OWN])
     assert [run.work.settings for run in plan.runs] == [{"patience": 10}, {}]
+
+
+def test_an_outside_method_with_no_program_says_so():
+    class Unnamed(hyperbench.OutsideMethod):
+        def program(self):
+            return []
+
+        def prepare(self, records, context, folder): ...
+
+        def collect(self, records, folder): ...
+
+    assert Unnamed().unavailable() == "its settings name no program to run"
