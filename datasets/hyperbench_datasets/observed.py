@@ -119,7 +119,7 @@ class _PrimaryAndMetastasis(Observed):
 
         table = _table(paths[0], index_col=0).query("paired == 1").drop(columns=["P.AgeAtSeqRep", "M.AgeAtSeqRep"])
         samples = pd.concat(table.filter(regex=rf"^{site}\.").rename(columns=lambda name: name[2:]) for site in "PM")
-        # --top would count samples, where the commonest traits are those of most individuals.
+        # As `top` does, but a tie goes by the columns' order, on which the records for some `n_traits` rest.
         carriers = samples.groupby(level=0).max().sum()
         commonest = carriers.nlargest(self.n_traits or len(carriers)).index
         return self._records_in(samples.rename_axis("patient"), id="patient", trait=list(commonest))

@@ -18,9 +18,10 @@ _NONE_KNOWN = 2  # above both states, so that a minimum passes over it
 class Tree:
     """A rooted phylogeny and the states of its tips, unchanged branches included.
 
-    Nodes are in preorder: the root is node 0, with parent -1, and a parent comes before its children. A node may
-    have one child, or many. `tip_names` and the rows of `tip_states` follow `tips`, and states are coded as in
-    `Records`.
+    The root is node 0, with parent -1, and a parent comes before its children. That is enough to fit it. To write it as
+    Newick, or to name a node by its `outermost_tips`, it must be in preorder, as those that are read or simulated are.
+    A node may have one child, or many. `tip_names` and the rows of `tip_states` follow `tips`, and states are coded as
+    in `Records`.
 
     `lengths` holds the length of the branch above each node, in any unit. It may be 0, and the root's always is,
     since no state is known above it. A file's negative lengths are read as 0. If the file leaves out the length of

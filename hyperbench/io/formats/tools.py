@@ -1,7 +1,7 @@
 """The conventions of each tool's tables: which of their cells and rows a biologist would count.
 
-The `conventions` of a format take the columns and the user's options, and return the
-columns with the cells rewritten and a note for whatever it left out. docs/tool-files.md gives the rules.
+The `conventions` of a format take the columns and the user's options, and return both, with the cells rewritten and a
+note for whatever was left out. docs/tool-files.md gives the rules.
 """
 
 import re
