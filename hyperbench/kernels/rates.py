@@ -56,18 +56,6 @@ def pick(rates: Array, target: float) -> int:
 
 
 @lean_kernel
-def total_rate(rates: Array, n: int) -> float:
-    """The sum of the first n rates, as four sums side by side, since one would wait for each addition."""
-    a = b = c = d = 0.0
-    whole = n // 4 * 4
-    for j in range(0, whole, 4):
-        a, b, c, d = a + rates[j], b + rates[j + 1], c + rates[j + 2], d + rates[j + 3]
-    for j in range(whole, n):
-        a += rates[j]
-    return a + b + c + d
-
-
-@lean_kernel
 def set_rates(factors: Array, state: Array, rates: Array) -> None:
     """rates[j] = factors[j, j] · Π factors[i, j], over the state's traits i ≠ j. It is exp of `log_rates`."""
     for j in range(len(rates)):
