@@ -190,6 +190,14 @@ def _swap_float_mode(_: Any, mode: Any) -> Any:
     return types.int32(types.int32), emit
 
 
+def _exchange(bit: int) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), [lane ^ bit for lane in range(WIDTH)])
+        return builder.shuffle_vector(args[0], args[0], order)
+
+    return intrinsic(lambda _, lanes: (lanes(lanes), emit))
+
+
 load = intrinsic(_load)  # (a, i): a[i]
 store = intrinsic(_store)  # (a, i, x): a[i] = x
 like = intrinsic(_like)  # like(a, x): the number x in the width of a
@@ -204,5 +212,6 @@ fused = intrinsic(lambda _, a, b, c: _elementwise((a, b, c), _llvm_function("fmu
 # if_above(x, y, a, b): a in the lanes where x > y, otherwise b
 if_above = intrinsic(lambda _, x, y, a, b: _elementwise((x, y, a, b), _if_above))
 larger = intrinsic(lambda _, x, y: _elementwise((x, y), lambda b, u, v: _if_above(b, u, v, u, v)))
+exchange_1, exchange_2, exchange_4 = map(_exchange, (1, 2, 4))  # each lane swaps with the one whose number differs so
 swap_float_mode = intrinsic(_swap_float_mode)  # sets this thread's mode and returns the old one
 NO_DENORMALS = 0x9FC0  # x86's default MXCSR with flush-to-zero and denormals-are-zero

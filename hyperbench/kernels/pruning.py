@@ -16,8 +16,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from hyperbench.arrays import Array
 from hyperbench.kernels.compile import lean_kernel
@@ -25,6 +23,9 @@ from hyperbench.kernels.lanes import (
     NO_DENORMALS,
     WIDTH,
     across,
+    exchange_1,
+    exchange_2,
+    exchange_4,
     fused,
     if_above,
     like,
@@ -66,17 +67,6 @@ class Workspace(NamedTuple):
     partial_sums: Array
     flow: Array
     poisson: Array
-
-
-def _exchange(bit: int) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        order = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), [lane ^ bit for lane in range(WIDTH)])
-        return builder.shuffle_vector(args[0], args[0], order)
-
-    return intrinsic(lambda _, lanes: (lanes(lanes), emit))
-
-
-_change_0, _change_1, _change_2 = _exchange(1), _exchange(2), _exchange(4)
 
 
 def most_terms(span: float, n_traits: int) -> int:
@@ -178,9 +168,9 @@ def _horner(
         for row in rows:
             at, here = row * (n_traits + 1), load(sums, source + row)
             near = fused(load(moves, at + n_traits), here, load(vectors, first + row) * weight)
-            near = fused(load(moves, at), _change_0(here), near)
-            near = fused(load(moves, at + 1), _change_1(here), near)
-            far = load(moves, at + 2) * _change_2(here)
+            near = fused(load(moves, at), exchange_1(here), near)
+            near = fused(load(moves, at + 1), exchange_2(here), near)
+            far = load(moves, at + 2) * exchange_4(here)
             for j in range(n_traits - LANE_TRAITS):
                 far = fused(load(moves, at + LANE_TRAITS + j), load(sums, source + (row ^ (1 << j))), far)
             store(sums, target + row, near + far)
@@ -250,9 +240,9 @@ def downward(
             for row in rows:
                 at, here, below = row * (n_traits + 1), load(flow, source + row), load(sums, (k + 1) * n_rows + row)
                 near = _arrive(arrivals, gradient, at + n_traits, here, below, like(flow, 0.0))
-                near = _arrive(arrivals, gradient, at, _change_0(here), below, near)
-                near = _arrive(arrivals, gradient, at + 1, _change_1(here), below, near)
-                far = _arrive(arrivals, gradient, at + 2, _change_2(here), below, like(flow, 0.0))
+                near = _arrive(arrivals, gradient, at, exchange_1(here), below, near)
+                near = _arrive(arrivals, gradient, at + 1, exchange_2(here), below, near)
+                far = _arrive(arrivals, gradient, at + 2, exchange_4(here), below, like(flow, 0.0))
                 for j in range(n_traits - LANE_TRAITS):
                     other = load(flow, source + (row ^ (1 << j)))
                     far = _arrive(arrivals, gradient, at + LANE_TRAITS + j, other, below, far)

@@ -18,6 +18,9 @@ from hyperbench.kernels.lanes import (
     absolute,
     across,
     any_below,
+    exchange_1,
+    exchange_2,
+    exchange_4,
     fused,
     if_above,
     like,
@@ -25,7 +28,7 @@ from hyperbench.kernels.lanes import (
     store,
     swap_float_mode,
 )
-from hyperbench.kernels.pruning import LANE_TRAITS, Nodes, _change_0, _change_1, _change_2, absorb, clear, finish
+from hyperbench.kernels.pruning import LANE_TRAITS, Nodes, absorb, clear, finish
 
 _RELAXED_SWEEPS = 80  # over-relaxation may diverge, so after these a solve begins again without it
 
@@ -83,8 +86,8 @@ def solve(generator: Generator, mean: float, given: Array, start: int, out: Arra
             stay = 1.0 / (load(table, at + n_traits) + ending)
             new = old if sweep else far * stay
             for _ in range(n_rounds + (sweep > 0)):  # the lanes depend on each other
-                near = fused(load(table, at + 1), _change_1(new), load(table, at + 2) * _change_2(new))
-                new = (fused(load(table, at), _change_0(new), far) + near) * stay
+                near = fused(load(table, at + 1), exchange_2(new), load(table, at + 2) * exchange_4(new))
+                new = (fused(load(table, at), exchange_1(new), far) + near) * stay
             store(out, row, fused(new - old, factor, old))
             changing |= any_below(new * generator.tolerance, absolute(new - old))
         if not changing or (generator.tolerance == 0 and sweep + 1 == n_sweeps):
@@ -166,9 +169,9 @@ def downward(
             visits = reached * after * (load(arrivals.table, at + n_traits) + 1 / mean)
             nodes.visits[node, row] = across(fused(above * below, 1 - p, visits))
             _add_product(gradient, at + n_traits, reached, after)
-            _add_product(gradient, at, _change_0(reached), after)
-            _add_product(gradient, at + 1, _change_1(reached), after)
-            _add_product(gradient, at + 2, _change_2(reached), after)
+            _add_product(gradient, at, exchange_1(reached), after)
+            _add_product(gradient, at + 1, exchange_2(reached), after)
+            _add_product(gradient, at + 2, exchange_4(reached), after)
             for j in range(n_traits - LANE_TRAITS):
                 _add_product(gradient, at + LANE_TRAITS + j, load(flow, row ^ (1 << j)), after)
         slopes[0, node], slopes[1, node] = p * across(by_mean), p * (1 - p) * across(by_odds)

@@ -15,8 +15,19 @@ import numpy as np
 from hyperbench.arrays import Array
 from hyperbench.kernels import lanes
 from hyperbench.kernels.compile import lean_kernel
-from hyperbench.kernels.lanes import WIDTH, across, any_below, if_above, larger, like, load, store
-from hyperbench.kernels.pruning import _change_0, _change_1, _change_2
+from hyperbench.kernels.lanes import (
+    WIDTH,
+    across,
+    any_below,
+    exchange_1,
+    exchange_2,
+    exchange_4,
+    if_above,
+    larger,
+    like,
+    load,
+    store,
+)
 
 _POOL_BITS = 14
 _MIXER = 0x2545F4914F6CDD1D  # an odd multiplier whose high bits are well mixed
@@ -65,9 +76,9 @@ def race_of(theta: Array, loss_rates: Array, n_paths: int, seed: int) -> Race:
 @lean_kernel
 def _least(times: Any) -> Any:
     """In every lane."""
-    times = if_above(times, _change_2(times), _change_2(times), times)
-    times = if_above(times, _change_1(times), _change_1(times), times)
-    return if_above(times, _change_0(times), _change_0(times), times)
+    times = if_above(times, exchange_4(times), exchange_4(times), times)
+    times = if_above(times, exchange_2(times), exchange_2(times), times)
+    return if_above(times, exchange_1(times), exchange_1(times), times)
 
 
 def shares(race: Race, durations: Array, starts: Array, counts: Array) -> Array:
