@@ -1,4 +1,4 @@
-"""Curves and dots: quantities against time, size and settings, mean ranks, and differences between groups."""
+"""Curves and dots: quantities against time, size and settings, and mean ranks."""
 
 from __future__ import annotations
 
