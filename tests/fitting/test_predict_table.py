@@ -4,7 +4,6 @@ import io
 import itertools
 import json
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ import dense_trees as dense
 import hyperbench
 from hyperbench import ByStep, Draws, Estimate, Method, Mixture, OnClock, OnTree, Rates, Records, Refusal, Rules, tables
 from hyperbench.fitting.run import fit_method
-from hyperbench.prediction import forecast, outlook, predict
+from hyperbench.prediction import forecast, outlook
 from hyperbench.prediction.spread import spread
 from support import INPUTS, bits
 
@@ -141,7 +140,8 @@ def test_a_table_equals_its_rows(is_mixture, monkeypatch):
 
 
 def test_a_wide_table_equals_its_rows(monkeypatch):
-    monkeypatch.setattr(predict, "best_paths", partial(predict.best_paths, beam=1))  # a table has no paths
+    monkeypatch.setattr("hyperbench.models.paths._NARROW_BEAM", 1)  # a table has no paths
+    monkeypatch.setattr("hyperbench.models.paths._WIDE_NUMBERS", 0)
     rng, draws = np.random.default_rng(0), Rates(thetas(2, 66, 0.1))
     states = (rng.random((4, 66)) < [[0.05], [0.05], [0.3], [0.3]]).astype(int)
     states[1::2, :3] = -1
