@@ -1,5 +1,6 @@
 """make targets: mk beside castor, and its growth with the tips. Assertions are not about time."""
 
+import itertools
 import subprocess
 import timeit
 from pathlib import Path
@@ -32,12 +33,13 @@ def castor(task, data, folder):
 
 
 def at_the_truth(data, repeats):
-    """The log-likelihood, and the seconds that it takes with its gradient."""
+    """The log-likelihood, and the seconds that it takes with its gradient. Each x is new, as the last is cached."""
     likelihood, n = TreeLikelihood(data.records, TreeFamily()), data.records.n_traits
     shift = np.log(likelihood.forest.typical)
     x, weights = np.r_[(data.truth.theta + shift * np.eye(n)).ravel(), np.full(n, np.log(0.3) + shift)], np.ones(1)
-    value = likelihood.evaluate(x, weights).log_likelihood
-    return value, float(np.median(timeit.repeat(lambda: likelihood.evaluate(x, weights), number=1, repeat=repeats)))
+    value, nudged = likelihood.evaluate(x, weights).log_likelihood, (x + 1e-9 * k for k in itertools.count(1))
+    times = timeit.repeat(lambda: likelihood.evaluate(next(nudged), weights), number=1, repeat=repeats)
+    return value, float(np.median(times))
 
 
 def test_a_likelihood_against_castor(record, tmp_path):
