@@ -8,13 +8,13 @@ timeout_seconds: 300
 metrics: [ordering_distance]
 show: []
 datasets:
-  - &synthetic {name: random-pairwise, n_traits: 5, n_records: [50, 500], sampling: [step, clock]}
-  - {<<: *synthetic, name: random-higher-order}
-  - {<<: *synthetic, name: random-dag}
-  - {<<: *synthetic, name: fitness-landscape}
-  - {<<: *synthetic, name: single, jitter: 0.7}
-  - {<<: *synthetic, name: double}
-  - {<<: *synthetic, name: logic, n_traits: 6}
+  - &synthetic {name: random-pairwise, study: random-pairwise, n_traits: 5, n_records: [50, 500], sampling: [step, clock]}
+  - {<<: *synthetic, name: random-higher-order, study: random-higher-order}
+  - {<<: *synthetic, name: random-dag, study: random-dag}
+  - {<<: *synthetic, name: fitness-landscape, study: fitness-landscape}
+  - {<<: *synthetic, name: single, study: single, jitter: 0.7}
+  - {<<: *synthetic, name: double, study: double}
+  - {<<: *synthetic, name: logic, study: logic, n_traits: 6}
   - {<<: *synthetic, label: random-pairwise as pairs, kind: pairs}
 methods:
   - auto

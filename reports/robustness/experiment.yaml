@@ -7,9 +7,9 @@ timeout_seconds: 300
 metrics: [ordering_distance, edge_distance, spurious_flux]
 show: [noise (noise=0.1)]
 datasets:
-  - {name: double, label: size, n_traits: 6, n_records: [20, 60, 200, 600, 2000]}
-  - {name: double, label: gaps, n_traits: 6, n_records: 2000, missing: [0, 0.1, 0.3, 0.5, 0.7]}
-  - {name: double, label: noise, n_traits: 6, n_records: 2000, noise: [0.01, 0.05, 0.1, 0.2]}
+  - {name: double, label: size, study: double, n_traits: 6, n_records: [20, 60, 200, 600, 2000]}
+  - {name: double, label: gaps, study: double, n_traits: 6, n_records: 2000, missing: [0, 0.1, 0.3, 0.5, 0.7]}
+  - {name: double, label: noise, study: double, n_traits: 6, n_records: 2000, noise: [0.01, 0.05, 0.1, 0.2]}
 methods:
   - hyperhmm
   - hyperhmm-viterbi
