@@ -1,8 +1,11 @@
 name: cohorts
 description: >
-  Every method on the twelve cancer cohorts that no method was designed on, each with its 12 commonest alterations.
+  Every method on twelve tables of cancer patients that no method was designed on. They are seven groups of patients,
+  and each group counts once. The three glioblastoma tables probably share patients with a design set. A table keeps
+  at most its 12 commonest alterations, and five have fewer: 3, 4, 6, 9 and 9.
   hypertraps gets up to ten minutes for each fit, folds included.
   omhn runs with its package's choice of penalty, and with the one that predicts best.
+suite: {name: cohorts, version: 1, reference: independent}
 folds: 5
 timeout_seconds: 900
 metrics: [ordering_distance]
