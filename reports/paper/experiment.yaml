@@ -3,7 +3,7 @@ description: >
   The study of Moen & Johnston 2023 (Bioinformatics 39:btac803). The fits of single, double and logic are the
   counterparts of its Figure 2, ovarian of Figure 3, tuberculosis of Figure 4, and the runtime table of its Table
   S1. "as published" is HyperTraPS with 2,000 sampled paths and the paper's Gaussian step, stopped by the paper's
-  rule, which is not convergence; "exact, Gaussian" changes only the likelihood; "hypertraps" is this project's default. The paper runs one
+  rule, which is not convergence; "exact Gaussian" changes only the likelihood; "hypertraps" is this project's default. The paper runs one
   chain, so the speed claims charge one chain's share of a run's time. All the programs are this project's, so those
   ratios compare algorithms and not the authors' code. Where the paper gives no number, the test's threshold is ours.
   Its drug names seem to be permuted against
@@ -12,20 +12,20 @@ seeds: [0, 1]
 timeout_seconds: 900
 show: [single, double, logic, ovarian, tuberculosis]
 datasets:
-  - {name: single, n_traits: 5, copies: 4}
-  - {name: double, n_traits: 5, copies: 4}
+  - {name: single, study: single, n_traits: 5, copies: 4}
+  - {name: double, study: double, n_traits: 5, copies: 4}
   - {name: logic, copies: 2}
   - ovarian
   - tuberculosis
-  - {name: single, label: single by L, n_traits: [5, 7, 9], copies: 2}
-  - {name: double, label: double by L, n_traits: [5, 7, 9], copies: 2}
-  - {name: single, label: single by N, n_traits: 5, copies: [1, 8, 16]}
-  - {name: double, label: double by N, n_traits: 5, copies: [1, 8, 16]}
+  - {name: single, label: single by L, study: single, n_traits: [5, 7, 9], copies: 2}
+  - {name: double, label: double by L, study: double, n_traits: [5, 7, 9], copies: 2}
+  - {name: single, label: single by N, study: single, n_traits: 5, copies: [1, 8, 16]}
+  - {name: double, label: double by N, study: double, n_traits: 5, copies: [1, 8, 16]}
 methods:
   - {name: hyperhmm, bootstrap: 100}
   - &published
     name: hypertraps
-    label: as published, σ 0.75
+    label: as published (σ 0.75)
     likelihood: sampled
     paths: 2000
     kernel: gaussian
@@ -34,9 +34,9 @@ methods:
     stop: paper
     max_seconds: 300
     only: &synthetic [single, double, logic]
-  - {<<: *published, label: "as published, σ 0.25", sigma: 0.25, only: &real [ovarian, tuberculosis]}
-  - {<<: *published, label: "exact, Gaussian, σ 0.75", likelihood: exact}
-  - {<<: *published, label: "exact, Gaussian, σ 0.25", likelihood: exact, sigma: 0.25, only: *real}
+  - {<<: *published, label: "as published (σ 0.25)", sigma: 0.25, only: &real [ovarian, tuberculosis]}
+  - {<<: *published, label: "exact Gaussian (σ 0.75)", likelihood: exact}
+  - {<<: *published, label: "exact Gaussian (σ 0.25)", likelihood: exact, sigma: 0.25, only: *real}
   - {name: hypertraps, max_seconds: 120}
   - mhn
   - oncotree
@@ -104,22 +104,22 @@ claims:
     at_most: 0.06875
   - text: "HyperHMM with 100 bootstraps is two orders of magnitude or more faster than HyperTraPS as published: synthetic data"
     printed: "100 to 1,000"
-    value: {method: "as published, σ 0.75", column: chain_seconds, lower_bound_unless: paper_rule_met}
+    value: {method: "as published (σ 0.75)", column: chain_seconds, lower_bound_unless: paper_rule_met}
     divided_by: {method: hyperhmm, column: fit_seconds}
     at_least: 100
   - text: "HyperHMM with 100 bootstraps is two orders of magnitude or more faster than HyperTraPS as published: real data"
     printed: "100 to 1,000"
-    value: {method: "as published, σ 0.25", column: chain_seconds, lower_bound_unless: paper_rule_met}
+    value: {method: "as published (σ 0.25)", column: chain_seconds, lower_bound_unless: paper_rule_met}
     divided_by: {method: hyperhmm, column: fit_seconds}
     at_least: 100
   - text: "HyperHMM with 100 bootstraps is two orders of magnitude or more faster than the same chain on the exact likelihood: synthetic data"
     added: true
-    value: {method: "exact, Gaussian, σ 0.75", column: chain_seconds, lower_bound_unless: paper_rule_met}
+    value: {method: "exact Gaussian (σ 0.75)", column: chain_seconds, lower_bound_unless: paper_rule_met}
     divided_by: {method: hyperhmm, column: fit_seconds}
     at_least: 100
   - text: "HyperHMM with 100 bootstraps is two orders of magnitude or more faster than the same chain on the exact likelihood: real data"
     added: true
-    value: {method: "exact, Gaussian, σ 0.25", column: chain_seconds, lower_bound_unless: paper_rule_met}
+    value: {method: "exact Gaussian (σ 0.25)", column: chain_seconds, lower_bound_unless: paper_rule_met}
     divided_by: {method: hyperhmm, column: fit_seconds}
     at_least: 100
   - text: "HyperHMM with 100 bootstraps is two orders of magnitude or more faster than this project's sampler, run until independent ensembles agree"

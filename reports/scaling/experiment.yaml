@@ -7,8 +7,8 @@ timeout_seconds: 120
 metrics: [ordering_distance]
 show: []
 datasets:
-  - {name: double, n_traits: [6, 8, 10, 12, 14, 16, 18, 20, 22], copies: 2}
-  - {name: double, label: double (small), n_traits: [4, 6, 8, 10], copies: 4}
+  - {name: double, study: double, n_traits: [6, 8, 10, 12, 14, 16, 18, 20, 22], copies: 2}
+  - {name: double, label: double (small), study: double, n_traits: [4, 6, 8, 10], copies: 4}
   - {name: random-pairwise, label: snapshots, n_traits: 12, n_records: [100, 1000, 10000, 100000, 1000000]}
   - {name: random-pairwise, label: pairs, kind: pairs, n_traits: 10, n_records: [100, 1000, 10000, 100000, 1000000]}
 methods:
