@@ -152,7 +152,7 @@ class Merged:
         scorings = [source.manifest["scoring"] for source in self.sources]
         scored = {name: any(scoring["of"][name] for scoring in scorings) for name in ("held_out", "orders")}
         listed = {
-            part: distinct(name for scoring in scorings for name in scoring["of"].get(part, ()))
+            part: distinct(name for scoring in scorings for name in scoring["of"][part])
             for part in ("metrics", "forms")
         }
         probe = {name: values for scoring in scorings for name, values in scoring["probe"].items()}

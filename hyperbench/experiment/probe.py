@@ -111,9 +111,7 @@ def _order_scores(model: Chain, records: Records, fold: Array) -> Iterator[Array
         yield from (tally[name].ravel() for name in sorted(tally))
 
 
-def fixed_scores(
-    metrics: list[str], held_out: bool, orders: bool, forms: Iterable[str] = (Snapshots.kind,)
-) -> Iterator[tuple[str, Any]]:
+def fixed_scores(metrics: list[str], held_out: bool, orders: bool, forms: Iterable[str]) -> Iterator[tuple[str, Any]]:
     """Numbers, each under a name that a refusal can show.
 
     metrics: those against a truth. held_out, orders: whether unseen records, and their observed orders, are scored.
