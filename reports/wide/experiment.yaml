@@ -15,7 +15,7 @@ datasets:
   - {name: malaria, seeds: [0]}
   - {name: mtdna, seeds: [0]}
   - {name: cancer-cohort, cohort: [Lu, Ov], seeds: [0]}
-  - {name: random-pairwise, n_traits: 40, n_records: 500, influences_per_trait: 4, base_spread: 1.5, sampling: [step, clock]}
+  - {name: random-pairwise, study: random-pairwise, n_traits: 40, n_records: 500, influences_per_trait: 4, base_spread: 1.5, sampling: [step, clock]}
   - {name: double, n_traits: [30, 120, 500], n_records: 300, jitter: 5, seeds: [0]}
 methods:
   - auto
