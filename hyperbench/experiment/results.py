@@ -11,6 +11,7 @@ import pandas as pd
 from hyperbench.arrays import Array, evenly, section
 from hyperbench.experiment.kept_scores import KeptScores, as_score
 from hyperbench.experiment.keys import array_digest
+from hyperbench.experiment.order_scores import FINAL_STATES
 from hyperbench.experiment.published import Published
 from hyperbench.experiment.store import Store
 from hyperbench.experiment.task import Result, subject_of
@@ -101,7 +102,7 @@ COLUMNS = (
     *("method", "dataset", "n_traits", "n_records", "seed", "status", "reason", "fit_seconds", "iterations"),
     *("converged", "peak_memory_mb", "stop_reason", "log_likelihood", "warm_up_seconds", "timing"),
 )
-INTERNAL = ("case", "family", "data", "data_file", "key", "unconverged", "unsettled")
+INTERNAL = ("case", "family", "data", "data_file", "key", "unconverged", "unsettled", "doubtful")
 # Those of a run that was cross-validated, or has a truth.
 SCORE_COLUMNS = (
     *("held_out_log_likelihood", "held_out_monte_carlo_error", "unconverged_folds", "coverage", "interval_width"),
@@ -158,6 +159,8 @@ def _between(subject: Callable[[str], Subject], a: str, b: str, metrics: list[st
 class Results:
     """In `runs`, `unconverged` marks a fit that did not converge, and `unsettled` also one with a fold that did not.
 
+    `doubtful` adds the runs in which a fold's refit to the final states did not, which no held-out score depends on.
+
     `truths` has a hash of the truth of each finished run that has one, by the run's key.
     """
 
@@ -178,7 +181,9 @@ class Results:
             elif "truth" in result.arrays:
                 self.truths[row["key"]] = array_digest({"truth": result.arrays["truth"].round(9)})
             unconverged = "fit" in values and not values["fit"]["converged"]
-            flags = {"unconverged": unconverged, "unsettled": unconverged or bool(values.get("unconverged_folds"))}
+            unsettled = unconverged or bool(values.get("unconverged_folds"))
+            refits = [result.arrays[name].all() for name in result.arrays if name.endswith(f"{FINAL_STATES}.converged")]
+            flags = {"unconverged": unconverged, "unsettled": unsettled, "doubtful": unsettled or not all(refits)}
             rows.append({**run_columns(result), "data_file": "", **row, "timing": timing_of(values), **flags})
         runs = pd.DataFrame(rows)
         self.runs = runs.reindex(columns=[*COLUMNS, *(name for name in runs if name not in COLUMNS)])

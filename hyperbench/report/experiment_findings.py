@@ -248,13 +248,14 @@ def ranking_finding(ranked: Ranking, default: str | None = None) -> str:
         return f"{opening}, no method leads, because each has a run that did not converge."
     first, others = ranked.ranked.iloc[0], ranked.ranked.iloc[1:]
     text = f"{opening}, {ranked.leader} ranks first of {counted(len(ranked.ranked), 'method')}"
-    if level := others.method[np.isclose(others.mean_rank, first.mean_rank) & (others.not_converged == 0)].tolist():
+    tied, converged = np.isclose(others.mean_rank, first.mean_rank), others.not_converged == 0
+    if level := others.method[tied & converged].tolist():
         text += f", level with {first_few(level, _MOST_RIVALS)}"
     text += f". {_how_sure(ranked)}"
     if np.isinf(first.mean_regret):
         text += " At least once it did not finish, or called an unseen record impossible."
-    if ahead := others.method[others.mean_rank < first.mean_rank].tolist():
-        text += f" These rank higher, but did not always converge: {first_few(ahead, _MOST_RIVALS)}."
+    if ahead := others.method[(tied | (others.mean_rank < first.mean_rank)) & ~converged].tolist():
+        text += f" These rank as high or higher, but did not always converge: {first_few(ahead, _MOST_RIVALS)}."
     if default in {*others.method} - {*level, *ahead}:
         place = ranked.ranked.set_index("method").mean_rank.rank(method="min")[default]
         text += f" The default, {default}, is in place {place:.0f}."
@@ -484,7 +485,7 @@ def _problems(results: Results) -> Iterator[str]:
     yield f"{counted(len(results.runs), 'run')}: {tally}."
     if len(left_out := results.runs.method[results.runs.reason.str.startswith(LEFT_OUT, na=False)].unique()):
         yield f"{LEFT_OUT.capitalize()}: {', '.join(left_out)}. The same command with more time adds them."
-    tallies = results.ok.groupby("method", sort=False).unsettled.agg(["sum", "size"])
+    tallies = results.ok.groupby("method", sort=False).doubtful.agg(["sum", "size"])
     if shares := [f"{method} ({n} of {counted(total, 'run')})" for method, n, total in tallies.itertuples() if n]:
         yield f"These did not converge to a stable answer, so distrust them there: {first_few(shares, _MOST_RIVALS)}."
 

@@ -88,7 +88,7 @@ def _coverage(results: Results) -> Iterator[Column]:
 
 def _convergence(results: Results) -> Iterator[Column]:
     tried = results.runs[(results.runs.status == "ok") | did_not_finish(results.runs)]
-    settled = ((tried.status == "ok") & ~tried.unsettled).groupby(tried.method, sort=False)
+    settled = ((tried.status == "ok") & ~tried.doubtful).groupby(tried.method, sort=False)
     cells = pd.Series({method: f"{runs.sum():,} of {len(runs):,}" for method, runs in settled})
     yield Column("convergence", cells, "the runs that finished with a stable answer, in every fold too.")
 

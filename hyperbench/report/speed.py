@@ -182,15 +182,15 @@ def _courses(page: Page, results: Results) -> None:
 def convergence(page: Page, results: Results) -> None:
     """The course of each fit is drawn unless many methods all converged on one dataset, where it would say nothing."""
     mixing, optimality = _diagnostics_table(results, _mixing), _diagnostics_table(results, _optimality)
-    unsettled, several = results.ok[results.ok.unsettled], len(results.cases) > 1
+    doubtful, several = results.ok[results.ok.doubtful], len(results.cases) > 1
     if results.ok.empty:
         return
     page.heading("Convergence")
-    page.text("" if len(unsettled) else "Every run that finished also converged.")
+    page.text("" if len(doubtful) else "Every run that finished also converged.")
     page.bullets(
         f"{method} did not converge, in its fit or a fold, on: "
         f"{first_few([*map(results.title, runs.case.unique())], _MOST_TITLES, '; ')}."
-        for method, runs in unsettled.groupby("method", sort=False)
+        for method, runs in doubtful.groupby("method", sort=False)
     )
     if several or len(results.methods) <= FEW or results.ok.unconverged.any():
         _courses(page, results)

@@ -78,6 +78,23 @@ def test_a_method_learns_the_order_only_where_it_is_shown(tmp_path):
     assert tables.next_events.empty
 
 
+def test_a_refit_to_the_final_states_that_did_not_converge_is_counted(tmp_path):
+    class NeedsOrders(Method):
+        kinds = ("snapshots", PartialOrders.kind)
+
+        def fit(self, records, context):
+            return Estimate(Rates(np.zeros((2, 2))), isinstance(records, PartialOrders))
+
+    records = PartialOrders("AB", bits(["11"] * 12), [[record, 0, 1] for record in range(12)])
+    tables = observed(records, [NeedsOrders(), "uniform"], tmp_path, folds=2, jobs=1)
+    name = tables.scores.method[~tables.scores.converged].item()
+    for publish in (False, True):
+        hyperbench.rebuild(tmp_path, publish=publish)
+        report = (tmp_path / "report.md").read_text()
+        assert "| 0 of 1 |" in report and f"distrust them there: {name} (1 of 1 run)" in report
+        assert "Every run that finished also converged" not in report
+
+
 def test_supported_orders_are_confirmed_refuted_or_left_open(tmp_path):
     """From final states the model is believed, whatever was seen. With orders, it is not."""
 

@@ -58,6 +58,12 @@ def test_a_run_that_did_not_converge_wins_nothing():
     assert ranked([(0, "a"), (0, "b")], a=[1], b=[2]) is None
 
 
+def test_a_leader_does_not_hide_a_tie_with_a_method_that_did_not_converge():
+    found = ranked([(0, "close")], close=[0, 0], far=[1, 1])
+    assert found.table.mean_rank.tolist() == [1.5, 1.5] and found.leader == "far"
+    assert "as high or higher, but did not always converge: close." in ranking_finding(found)
+
+
 def test_a_failure_comes_last_and_a_skip_does_not():
     nan = np.nan
     found = ranked(a=[1, np.inf, 1, 1], b=[2, 2, 2, nan], c=[3, 3, 3, 3], rare=[nan, nan, nan, 0])
