@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 EXPERIMENTS := $(basename $(notdir $(wildcard experiments/*.yaml)))
 SPEED := commands default_speed targets rivals reading formats tree_speed predicting treemhn versions
-ACCURACY := default wide_priors trees tree_order_coverage wide_trees wide contrast observed clusters covariates
+ACCURACY := default wide_priors trees tree_order_coverage wide_trees wide contrast observed clusters covariates reports
 
 .PHONY: install bench test test-slow lint microbench targets coverage reports redraw
 .NOTPARALLEL:

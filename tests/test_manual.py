@@ -70,3 +70,7 @@ def test_every_bundled_experiment_has_a_report_and_together_they_are_small():
     assert all(f"({name}/report.md)" in index for name in bundled())
     published = [path for path in ROOT.glob("reports/**/*") if path.is_file() and "store" not in path.parts]
     assert sum(path.stat().st_size for path in published) < 20e6
+
+
+def test_the_leaderboard_is_short_enough_to_read():
+    assert len((ROOT / "reports/leaderboard/report.md").read_text().split()) < 5000
