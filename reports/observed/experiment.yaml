@@ -2,8 +2,8 @@ name: observed
 description: >
   Methods judged by orders that were really observed, in six design sets and four test sets, each with its ten
   commonest events. The default was tuned on the design sets alone. Individuals are held out in five folds. Each method
-  is given the other individuals' final states, and then their orders too. hypertraps gets 60 seconds for a fit and 25
-  for a fold.
+  is given the other individuals' final states, and then their orders too. hypertraps gets 90 seconds for each fit,
+  folds included.
 suite: {name: observed, version: 1, reference: independent}
 folds: 5
 timeout_seconds: 1800
@@ -24,7 +24,7 @@ methods:
   - auto
   - {name: hyperhmm-smooth, bootstrap: 30}
   - {name: hyperhmm, bootstrap: 100}
-  - {name: hypertraps, max_seconds: 60, fold_seconds: 25}
+  - {name: hypertraps, max_seconds: 90}
   - pairwise
   - independent
   - uniform
