@@ -39,5 +39,5 @@ def test_compare_keeps_to_its_time_and_says_what_it_left_out(cli, tmp_path):
 
 
 def test_with_no_time_at_all_everything_is_left_out(tmp_path):
-    made = hyperbench.compare(snapshots("10", "11", "01"), tmp_path, ["uniform", "independent"], max_seconds=0.01)
+    made = hyperbench.compare(snapshots("10", "11", "01"), tmp_path, ["uniform", "independent"], max_seconds=1e-9)
     assert not made.has_failures and any("time limit: uniform, independent." in each for each in made.findings)
